@@ -1,0 +1,3 @@
+from flopline.cli.main import main
+
+raise SystemExit(main())

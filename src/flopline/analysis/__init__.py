@@ -1,0 +1,1 @@
+"""What results mean. Everything here is a function of results alone."""

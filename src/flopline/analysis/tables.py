@@ -1,0 +1,115 @@
+"""Results as text for the terminal."""
+
+import shutil
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from io import StringIO
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from flopline.analysis.rates import BASELINES, speedups
+from flopline.results import Result
+
+UNWRAPPED = 1000  # columns, when the output is not a terminal
+
+
+def table_text(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A column whose title starts with > is aligned right. Cells are never read as markup."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in columns:
+        number = title.startswith(">")
+        table.add_column(
+            Text(title.lstrip(">")), justify="right" if number else "left", overflow="fold", no_wrap=number
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    out = StringIO()
+    Console(file=out, width=shutil.get_terminal_size().columns if sys.stdout.isatty() else UNWRAPPED).print(table)
+    return "".join(line.rstrip() + "\n" for line in out.getvalue().replace("\u2500", "-").splitlines())
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 0.001 else f"{value:.2g}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    scale, unit = next(
+        ((s, u) for s, u in ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us")
+    )
+    return f"{figure(seconds / scale)} {unit}"
+
+
+def size(count: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((2**30, "GiB"), (2**20, "MiB")) if count >= s), (2**10, "KiB"))
+    return f"{figure(count / scale)} {unit}"
+
+
+def heading(results: Sequence[Result]) -> str:
+    places = dict.fromkeys(f"{r.machine}, {r.device}, {r.threads} thread{'s' * (r.threads != 1)}" for r in results)
+    return "; ".join(places) + "\n"
+
+
+def results_text(results: Sequence[Result]) -> str:
+    baselines = "/".join(dict.fromkeys(BASELINES.get(result.family, "") for result in results))
+    columns = {
+        "job": [r.job for r in results],
+        "case": [r.name for r in results],
+        "kernel": [r.kernel for r in results],
+        ">time": [duration(r.seconds) or r.status for r in results],
+        ">spread": [f"{r.interval[1] / r.interval[0] - 1:.0%}" if r.interval else "" for r in results],
+        ">GFLOP/s": [figure(r.seconds and r.flops / r.seconds / 1e9) for r in results],
+        ">GB/s": [figure(r.seconds and r.bytes / r.seconds / 1e9) for r in results],
+        f">vs {baselines}": [f"{figure(ratio)}x" if ratio else "" for ratio in speedups(results)],
+        ">error": ["" if r.error is None else f"{r.error:.1e}" for r in results],
+        ">lost to FP8": [f"{lost:.2%}" if (lost := r.details.get("quantization_error")) else "" for r in results],
+        ">compile": [duration(r.details.get("compile_seconds")) for r in results],
+        ">p99": [duration((r.latency or {}).get("p99_seconds")) for r in results],
+        "notes": [", ".join([*r.labels, *["drifting"] * r.drifting]) for r in results],
+    }
+    shown = {title: cells for title, cells in columns.items() if any(cells)}
+    return heading(results) + table_text(list(shown), zip(*shown.values(), strict=True))
+
+
+def summary_text(results: Sequence[Result], summary: dict[str, dict[str, Any]]) -> str:
+    rows = [
+        (family if index == 0 else "", name, f"{value:g}" if isinstance(value, float) else str(value))
+        for family, numbers in summary.items()
+        for index, (name, value) in enumerate(numbers.items())
+    ]
+    return "\n" + heading(results) + table_text(["family", "metric", ">value"], rows)
+
+
+def trouble_text(results: Sequence[Result]) -> str:
+    """Every failure by name, and a count of what could not run."""
+    counts = Counter((r.family, r.kernel, r.status, r.reason) for r in results if r.status != "ok" and not r.failed)
+    lines = [
+        f"{status}: {family} {kernel}, {n} case{'s' * (n > 1)}: {why}"
+        for (family, kernel, status, why), n in counts.items()
+    ]
+    failures = defaultdict(list)
+    for result in results:
+        if result.failed:
+            failures[result.family, result.kernel, _failure(result)].append(f"{result.name} {result.job}".strip())
+    for (family, kernel, what), names in failures.items():
+        lines.append(f"FAILED {family} {kernel} on {', '.join(names)}: {what}")
+    return "".join(f"{printable(line)}\n" for line in ["", *lines])
+
+
+def _failure(result: Result) -> str:
+    if result.status == "ok" and result.latency:
+        p99, limit = (duration(result.latency[key]) for key in ("p99_seconds", "limit_seconds"))
+        return f"its p99 of {p99} misses the latency limit of {limit}"
+    return f"{result.status}: {result.reason}"

@@ -1,0 +1,152 @@
+"""`flopline run`."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, groupby
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from flopline import console, storage
+from flopline.analysis import tables
+from flopline.cli.tasks import Task, make_tasks
+from flopline.errors import BadInput
+from flopline.measure.compiling import compile_models, model_cache
+from flopline.measure.journal import Journal, job_key
+from flopline.measure.processes import Server, worker_environment
+from flopline.measure.runner import Run, estimate_seconds
+from flopline.plan.project import Project
+from flopline.results import Result, read_results, write_results
+
+RESULTS = "results.jsonl"
+JOURNAL = "journal.jsonl"
+
+
+def main(arguments: Namespace) -> int:
+    project = Project.around(Path.cwd())
+    tasks = make_tasks(project, arguments.overrides, multirun=arguments.multirun)
+    if arguments.list:
+        _list(tasks, as_json=arguments.json)
+        return 0
+    if arguments.retry and not tasks[0].out:
+        raise BadInput("--retry needs out=DIR, the folder with the failed results")
+    folder = tasks[0].out or _default_folder(tasks, overwrite=arguments.overwrite)
+    with _claim(folder):
+        kept = _kept(folder / RESULTS, tasks, arguments)
+        journal = Journal(folder / JOURNAL)
+        results = list(_measure(project, tasks, journal, kept))
+        write_results(folder / RESULTS, results)
+        journal.remove()
+    if arguments.json:
+        print(json.dumps([vars(result) for result in results]))
+        sys.stderr.write(tables.trouble_text(results).lstrip("\n"))
+    else:
+        sys.stdout.write(tables.results_text(results) + tables.trouble_text(results))
+    console.say(f"Wrote {folder / RESULTS}")
+    return 1 if any(result.failed for result in results) else 0
+
+
+def _measure(project: Project, tasks: Sequence[Task], journal: Journal, kept: Sequence[Result]) -> Iterator[Result]:
+    seen = set()
+    for threads, alike in groupby(enumerate(tasks, 1), key=lambda numbered: numbered[1].job.threads):
+        with Server(worker_environment(threads)) as server:
+            for number, task in alike:
+                job = task.job
+                if len(tasks) > 1:
+                    console.say(f"Job {number} of {len(tasks)}: {job.label}")
+                compile_models(job, task.cases, server)
+                own = [result for result in kept if result.job == job.label]
+                keys = {kernel.name: job_key(job, kernel) for kernel in job.kernels}
+                for result in Run(
+                    job, task.cases, journal, server, model_cache(), project.kernel_folders, own
+                ).measure():
+                    # Jobs that overlap share their measurements through the journal.
+                    if (identity := (keys[result.kernel], result.key)) not in seen:
+                        seen.add(identity)
+                        yield result
+
+
+def _default_folder(tasks: Sequence[Task], *, overwrite: bool) -> Path:
+    """The same command leads to the same folder until that is finished, so an interrupted run resumes."""
+    plan = [[job_key(t.job, kernel) for kernel in t.job.kernels] + [case.name for case in t.cases] for t in tasks]
+    name = f"{tasks[0].job.family}-{storage.digest(plan)[:8]}"
+    folders = (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
+    return next(folder for folder in folders if overwrite or not (folder / RESULTS).exists())
+
+
+@contextmanager
+def _claim(folder: Path) -> Iterator[None]:
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"out={folder} is a file; give a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = storage.cache_folder() / "locks" / f"{storage.digest(str(folder.resolve()))}.lock"
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(lock, timeout=0):
+            yield
+    except Timeout:
+        raise BadInput(f"another run is writing to {folder}; wait for it, or choose another out=") from None
+
+
+def _kept(file: Path, tasks: Sequence[Task], arguments: Namespace) -> list[Result]:
+    if not arguments.retry:
+        if file.exists() and not arguments.overwrite:
+            raise BadInput(f"{file} holds finished results; choose another out=, or add --overwrite or --retry")
+        return []
+    if not file.exists():
+        raise BadInput(f"--retry: there are no results in {file.parent}")
+    earlier = read_results(file)
+    planned = {
+        (t.job.label, t.job.hardware.machine, t.job.threads, storage.digest(case.identity()), kernel.name)
+        for t in tasks
+        for case in t.cases
+        for kernel in t.job.kernels
+    }
+    for result in earlier:
+        if (
+            result.job,
+            result.machine,
+            result.threads,
+            storage.digest(result.case),
+            result.kernel,
+        ) not in planned:
+            raise BadInput(f"--retry: {file} holds {result.name} ({result.kernel}), which this command would drop")
+    return [result for result in earlier if not result.worth_retrying]
+
+
+def _list(tasks: Sequence[Task], *, as_json: bool) -> None:
+    rows: list[dict[str, Any]] = [
+        {
+            "family": task.job.family,
+            "name": case.name,
+            "case": case.identity(),
+            "kernels": [kernel.name for kernel in task.job.kernels],
+            "flops": case.flops,
+            "bytes": case.bytes,
+            "memory_bytes": case.memory_bytes,
+            "estimated_seconds": estimate_seconds(task.job, case)
+            * task.job.protocol.round_count
+            * len(task.job.kernels),
+        }
+        for task in tasks
+        for case in task.cases
+    ]
+    if as_json:
+        print(json.dumps(rows))
+        return
+    cells = [
+        (
+            row["name"],
+            ", ".join(row["kernels"]),
+            tables.size(row["memory_bytes"]),
+            tables.duration(row["estimated_seconds"]),
+        )
+        for row in rows
+    ]
+    sys.stdout.write(tables.table_text(["case", "kernels", ">memory a kernel", ">time"], cells))
+    total = sum(row["estimated_seconds"] for row in rows)
+    print(f"{len(rows):,} cases; roughly {tables.duration(total)}, not counting start-up and compiling")

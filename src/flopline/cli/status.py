@@ -1,0 +1,35 @@
+"""`flopline status`."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from flopline import devices
+from flopline.analysis import tables
+from flopline.devices import host
+from flopline.pipeline.status import stale_stages
+from flopline.plan import fingerprint
+from flopline.plan.compose import compose
+from flopline.plan.project import Project
+
+
+def main(arguments: Namespace) -> int:
+    project = Project.around(Path.cwd())
+    shared = compose(project, arguments.overrides).shared
+    hardware = devices.find(shared.device)
+    threads, versions, found = shared.threads or host.usable_cores(), fingerprint.versions(), devices.survey()
+    stages = stale_stages(project, arguments.overrides) if project.is_pipeline else {}
+    if arguments.json:
+        facts = {"machine": hardware.machine, "device": hardware.device, "threads": threads}
+        print(json.dumps({**facts, "versions": versions, "devices": found, "stages": stages}))
+        return 0
+    print(f"Machine {hardware.machine}, device {hardware.device}, {threads} thread(s)")
+    print(", ".join(f"{name} {version}" for name, version in versions.items()), end="\n\n")
+    print(tables.table_text(["device", "state"], found.items()))
+    if stages:
+        rows = [(stage, f"would run; {reason}" if reason else "up to date") for stage, reason in stages.items()]
+        sys.stdout.write(tables.table_text(["stage", "on `dvc repro`"], rows))
+    else:
+        print("This folder is not in a benchmark repository; `flopline run` works all the same.")
+    return 0

@@ -1,0 +1,101 @@
+"""How DLMC is laid out, `<model>/<method>/<sparsity>/<layer>.smtx`, and choosing files from it."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from flopline.errors import BadInput
+
+URL = "https://storage.googleapis.com/sgk-sc2020/dlmc.tar.gz"
+INDEX = "dlmc.csv"
+WIDTHS = "rn50_batchsizes.txt"
+GENERATED_MARK = "GENERATED"  # a file of this name marks every matrix below its folder as generated
+TOP_FILES = (INDEX, WIDTHS, GENERATED_MARK)
+SPARSITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
+
+# DLMC's largest matrix has 33,288 rows and 8.5 million non-zeros.
+MAX_SIDE = 10_000_000
+MAX_NNZ = 100_000_000
+
+
+@dataclass(frozen=True)
+class Header:
+    rows: int
+    cols: int
+    nnz: int
+
+
+def parse_header(line: str, file: object) -> Header:
+    numbers = re.fullmatch(r"\s*(\d{1,30})[,\s]+(\d{1,30})[,\s]+(\d{1,30})[,\s]*", line, re.ASCII)
+    if not numbers:
+        raise BadInput(f"{file}: the first line should be 'rows, columns, nnz', not {line.strip()[:40]!r}")
+    rows, cols, nnz = map(int, numbers.groups())
+    if max(rows, cols) > MAX_SIDE or nnz > MAX_NNZ:
+        raise BadInput(
+            f"{file}: {rows:,} x {cols:,} with {nnz:,} non-zeros is beyond the limits of "
+            f"{MAX_SIDE:,} rows or columns and {MAX_NNZ:,} non-zeros"
+        )
+    if not rows or not cols or nnz > rows * cols:
+        raise BadInput(f"{file}: no matrix is {rows} x {cols} with {nnz} non-zeros")
+    return Header(rows, cols, nnz)
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Layers whose names match a pattern and, if a hidden size is given, that have a side of that length."""
+
+    patterns: tuple[str, ...]
+    hidden_size: int | None
+
+    def named(self, layer: str) -> bool:
+        return any(fnmatchcase(layer, pattern) for pattern in self.patterns)
+
+    def __str__(self) -> str:
+        return ", ".join(self.patterns) + (f" with a side of {self.hidden_size}" if self.hidden_size else "")
+
+
+@dataclass(frozen=True)
+class Selection:
+    model: str
+    method: str
+    sparsities: tuple[float, ...]
+    layers: tuple[Layers, ...]
+
+    def folders(self) -> list[str]:
+        return [f"{self.model}/{self.method}/{sparsity:g}" for sparsity in dict.fromkeys(self.sparsities)]
+
+    def may_want(self, name: PurePath) -> bool:
+        """Judge by the name alone, which spares reading the file."""
+        return is_matrix(name) and str(name.parent) in self.folders() and any(x.named(name.stem) for x in self.layers)
+
+    def wants(self, layer: str, rows: int, cols: int) -> bool:
+        return any(x.named(layer) and x.hidden_size in (None, rows, cols) for x in self.layers)
+
+    def __str__(self) -> str:
+        sparsities = ", ".join(f"{sparsity:g}" for sparsity in self.sparsities)
+        return f"{self.model}/{self.method} at sparsity {sparsities}, layers {'; '.join(map(str, self.layers))}"
+
+
+def is_matrix(name: PurePath) -> bool:
+    # macOS leaves a hidden ._name beside each file that it archives.
+    return name.suffix.lower() == ".smtx" and not name.name.startswith(".")
+
+
+def matrix_files(path: Path) -> list[Path]:
+    """The file itself, or every matrix below the folder, sorted."""
+    if not path.exists():
+        raise BadInput(f"{path} does not exist")
+    return sorted(file for file in path.rglob("*") if is_matrix(file)) if path.is_dir() else [path]
+
+
+def collection_root(folder: Path) -> Path:
+    """The collection, given its folder or the one that it was unpacked into."""
+    return folder / "dlmc" if (folder / "dlmc").is_dir() else folder
+
+
+def folder_files(source: Path, selection: Selection) -> list[Path]:
+    """The files of an unpacked collection that the selection may need."""
+    root = collection_root(source)
+    matrices = [file for place in selection.folders() for file in (root / place).glob("*")]
+    return [file for file in [root / name for name in TOP_FILES] + matrices if file.is_file()]

@@ -1,0 +1,85 @@
+"""This computer's processor, and how much of it and of its memory this process may use."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from flopline.devices.hardware import Hardware, label
+
+ROOT = Path("/")
+
+# No core reaches these: 6.5 GHz, times four 512-bit FMA units, or twice an AMX unit for 16-bit types.
+CORE_PEAKS = {
+    name: 6.5e9 * flops_per_cycle
+    for name, flops_per_cycle in {
+        "float64": 64,
+        "float32": 128,
+        "float16": 2048,
+        "bfloat16": 2048,
+        "float8": 4096,
+    }.items()
+}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def cpu() -> Hardware:
+    first = _read(ROOT / "proc/cpuinfo").partition("\n\n")[0]
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
+    name = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}"
+    name = " ".join(re.sub(r"\((R|TM)\)|@.*|\b(CPU|Processor|\d+-Core)\b", "", name).split())
+    # A virtual machine may give several generations one name.
+    generation = f"f{facts['cpu family']}m{facts['model']}" if {"cpu family", "model"} <= facts.keys() else ""
+    count = os.cpu_count() or 1
+    sizes = [_read(file) for file in ROOT.glob("sys/devices/system/cpu/cpu0/cache/index*/size")]
+    return Hardware(
+        machine=label(name, generation, f"{count}cpu"),
+        device="cpu",
+        description=f"{name}, {count} logical CPUs",
+        module="flopline.devices.cpu",
+        cache_bytes=max((int(size[:-1]) * 1024 for size in sizes if size.endswith("K")), default=32 * 2**20),
+        emulated=("float8",),
+        peaks={arithmetic: peak * count for arithmetic, peak in CORE_PEAKS.items()},
+    )
+
+
+def usable_cores() -> int:
+    """Physical cores within this process's affinity and CPU quota. A core's second thread only slows a GEMM."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = {_read(ROOT / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed}
+    limits = [len(cores)]
+    for group in _control_groups("cpu"):
+        version_1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
+        if quota := re.fullmatch(r"(\d+) (\d+)", _read(group / "cpu.max") or version_1):
+            limits.append(max(1, math.floor(int(quota[1]) / int(quota[2]))))
+    return min(limits)
+
+
+def available_memory_bytes() -> int:
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    for group in _control_groups("memory"):
+        limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+        # Cached files count towards a group's usage, but give way when memory is needed.
+        used = re.findall(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
+        if limit.isdecimal():
+            limits.append(max(0, int(limit) - sum(map(int, used))))
+    return min(limits)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and those above it, in either version of cgroups."""
+    for line in _read(ROOT / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            for above in (Path(name), *Path(name).parents):
+                yield ROOT / "sys/fs/cgroup" / controllers / above.relative_to("/")

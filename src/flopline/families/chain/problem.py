@@ -1,0 +1,56 @@
+"""x <- x @ weight.T + bias, `layers` times, on an input of [batch, n, n]."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from flopline.dtypes import DTYPES
+from flopline.families import problem
+from flopline.families.chain.cases import ChainCase
+from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
+
+
+class Problem(problem.Problem):
+    def __init__(self, case: ChainCase, device: torch.device) -> None:
+        super().__init__(device)
+        self.case = case
+        dtype = problem.torch_dtype(case.dtype)
+        self.x = self.normal("x", (case.batch, case.n, case.n), dtype)
+        # An orthogonal weight keeps the signal's size. torch's default one shrinks it to zero by layer 200.
+        q, r = torch.linalg.qr(self.normal("weight", (case.n, case.n), torch.float32))
+        self.weight = (q * r.diagonal().sign()).to(dtype).contiguous()
+        # Over the whole chain the bias adds up to about half the input: it shows, yet does not swamp it.
+        self.bias = self.normal("bias", (case.n,), dtype) / math.sqrt(4 * case.layers) if case.bias else None
+        self.args = (self.x, self.weight, self.bias)
+        self.varying = (self.x,)
+        self.keywords = {"layers": case.layers}
+
+    def parts(self, output: Any) -> Iterator[Part]:
+        yield Part("output", self._blocks(expect(output, self.x.shape, self.x.dtype)), self._limit(), 1.0)
+
+    def _limit(self) -> float:
+        case = self.case
+        roundoff = DTYPES[case.dtype].roundoff
+        # The layers' errors are independent, and a layer rounds once or twice, not three times.
+        limit = (problem.sum_limit(case.dtype, case.n) - 0.75 * roundoff) * math.sqrt(case.layers)
+        if case.dtype == "tf32":
+            # The weight is cut short in the same way at every layer, so that error adds up in step.
+            limit += 2 * roundoff * case.layers
+        return limit
+
+    def _blocks(self, out: Tensor) -> Iterator[Block]:
+        x, out = self.x.flatten(0, 1), out.flatten(0, 1)
+        weight = self.weight.double()
+        bias = None if self.bias is None else self.bias.double()
+        for rows in spans(len(x), BLOCK_ELEMENTS // self.case.n):
+            reference = x[rows].double()
+            for _ in range(self.case.layers):
+                reference = linear(reference, weight, bias)
+            yield against(out[rows], reference)
+
+    def details(self, output: Any) -> dict[str, Any]:
+        return {"mean": output.mean(dtype=torch.float32).item()}

@@ -1,0 +1,77 @@
+"""fp8's settings, shape rules and counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from flopline.dtypes import DTYPES
+from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.schema import Many, Model, Size, Text, dtype_among
+
+# One tile of Neuron's tensor engine.
+TILE_M, TILE_N, TILE_K = 128, 512, 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fp8Case(Case):
+    """`dtype` is that of the left operand and the output. `tiles` counts a block's tiles along m, n and k."""
+
+    m: int
+    k: int
+    n: int
+    tiles: tuple[int, int, int]
+
+    @property
+    def name(self) -> str:
+        return f"{self.dtype}/{self.m}x{self.k}x{self.n}/tiles-{'-'.join(map(str, self.tiles))}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.k * self.n
+
+    @property
+    def bytes(self) -> int:
+        return DTYPES[self.dtype].bytes * (self.m * self.k + self.n + self.m * self.n) + self.k * self.n
+
+    @property
+    def memory_bytes(self) -> int:
+        # The unquantised right operand, and float32 copies for quantising and emulating.
+        return super().memory_bytes + 16 * self.k * (self.m + self.n)
+
+    @property
+    def arithmetic(self) -> str:
+        return "float8"
+
+
+class Shape(Model):
+    m: Size
+    k: Size
+    n: Size
+    tiles: tuple[Size, Size, Size] = (1, 1, 2)
+
+    @model_validator(mode="after")
+    def _fits_tiles(self) -> Self:
+        along_m, along_n, along_k = self.tiles
+        if along_k % 2:
+            raise ValueError(f"tiles {list(self.tiles)}: the count along k must be even, as tiles go in pairs")
+        for name, block in (("m", TILE_M * along_m), ("n", TILE_N * along_n), ("k", TILE_K * along_k)):
+            if getattr(self, name) % block:
+                raise ValueError(
+                    f"{name}={getattr(self, name)} must be a multiple of {block} for tiles {list(self.tiles)}"
+                )
+        return self
+
+
+class Settings(FamilySettings):
+    kernels: Many[Text] = ("double_row", "unquantized")
+    dtype: Many[Annotated[str, dtype_among("bfloat16", "float16", "float32")]] = ("bfloat16",)
+    cases: Many[Annotated[Shape, written_as("m", "k", "n")]]
+
+    def expand(self, data: Path) -> Iterator[Fp8Case]:
+        for dtype, shape in product(self.dtype, self.cases):
+            point = Point("k block", TILE_K * shape.tiles[2])
+            yield Fp8Case(dtype=dtype, m=shape.m, k=shape.k, n=shape.n, tiles=shape.tiles, sweep=point)

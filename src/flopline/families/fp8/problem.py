@@ -1,0 +1,89 @@
+"""fp8's operands and references.
+
+Quantising alone errs by 4%, which would hide a dropped or swapped tile. So a kernel is held against the
+exact product of the operands as it quantised them, and the loss against the unquantised product is reported
+beside that.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flopline.families import problem
+from flopline.families.fp8.arithmetic import quantize_blocks, quantize_columns
+from flopline.families.fp8.cases import TILE_K, TILE_M, TILE_N, Fp8Case
+from flopline.families.problem import Part, against, expect, spans
+
+# A correct bfloat16 kernel errs by up to 1.1e-2 in a tile; one k tile dropped at k=16384 gives 8.9e-2.
+TILE_LIMIT = 2e-2
+
+# How a kernel may treat the operands: lhs scaled by block and row, lhs left as it is, or both left so.
+SCHEMES = ("blocks", "rhs_only", "none")
+ROWS_AT_ONCE = 4 * TILE_M
+
+
+class Problem(problem.Problem):
+    def __init__(self, case: Fp8Case, device: torch.device) -> None:
+        super().__init__(device)
+        self.case = case
+        self.width = TILE_K * case.tiles[2]
+        dtype = problem.torch_dtype(case.dtype)
+        self.lhs = self.normal("lhs", (case.m, case.k), dtype)
+        self._vary_blocks("first")
+        self.rhs = self.normal("rhs", (case.k, case.n), dtype).mul_(self._factors("columns", (case.n,)))
+        self.rhs_quantized, self.rhs_scale = quantize_columns(self.rhs)
+        self.args = (self.lhs, self.rhs_quantized, self.rhs_scale)
+        self.varying = (self.lhs,)
+        self.keywords = {"tiles": case.tiles}
+        self.offered = {"rhs": self.rhs}
+
+    def _factors(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        """Factors from 1/2 to 2. Without them all scales are alike, and a misplaced one goes unnoticed."""
+        return self.normal(name, shape, torch.float32).tanh().exp2()
+
+    def _vary_blocks(self, name: str) -> None:
+        blocks = self.lhs.unflatten(1, (-1, self.width))
+        blocks.mul_(self._factors(name, (*blocks.shape[:2], 1)))
+
+    def refill(self) -> None:
+        super().refill()
+        self._vary_blocks("second")
+
+    def _reference(self, scheme: str, rows: slice, cols: slice) -> Tensor:
+        lhs = self.lhs[rows]
+        if scheme == "blocks":
+            values, scale = quantize_blocks(lhs, self.width)
+            lhs = (values.float() * scale.float()).flatten(1)
+        rhs = (self.rhs if scheme == "none" else self.rhs_quantized)[:, cols]
+        total = torch.zeros(len(lhs), rhs.shape[1], dtype=torch.float64, device=self.device)
+        for terms in spans(self.case.k, 2048):
+            total.addmm_(lhs[:, terms].double(), rhs[terms].double())
+        return total if scheme == "none" else total.mul_(self.rhs_scale[cols].double())
+
+    def _scheme(self, out: Tensor) -> str:
+        """The scheme that a corner of the output is closest to. The whole output must then follow it."""
+        corner = slice(0, 16), slice(0, 64)
+        return min(SCHEMES, key=lambda s: against(out[corner], self._reference(s, *corner))[0].norm().item())
+
+    def _tiles(self, scheme: str, out: Tensor) -> Iterator[tuple[str, problem.Block]]:
+        for rows in spans(self.case.m, ROWS_AT_ONCE):
+            for cols in spans(self.case.n, TILE_N):
+                difference, reference = against(out[rows, cols], self._reference(scheme, rows, cols))
+                for tile in spans(len(reference), TILE_M):
+                    name = f"the tile at row {rows.start + tile.start}, column {cols.start}"
+                    yield name, (difference[tile], reference[tile])
+
+    def parts(self, output: Any) -> Iterator[Part]:
+        out = expect(output, (self.case.m, self.case.n), self.lhs.dtype)
+        # Blocks are summed in the output's type, so very many of them may err by more.
+        limit = TILE_LIMIT * max(1.0, math.sqrt(self.case.k / self.width / 64))
+        for name, block in self._tiles(self._scheme(out), out):
+            yield Part(name, [block], limit, 0.0)
+
+    def details(self, output: Any) -> dict[str, Any]:
+        squares = [[part.square().sum().item() for part in block] for _, block in self._tiles("none", output)]
+        lost, signal = map(sum, zip(*squares, strict=True))
+        return {"quantization": self._scheme(output), "quantization_error": math.sqrt(lost / signal)}

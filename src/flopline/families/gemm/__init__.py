@@ -1,0 +1,1 @@
+"""Dense shape sweeps."""

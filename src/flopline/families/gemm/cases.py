@@ -1,0 +1,179 @@
+"""gemm's settings, sweeps and counts. A shape is always (m, k) @ (k, n)."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from flopline.dtypes import DTYPES
+from flopline.errors import BadInput
+from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.schema import MAX_SIZE, Many, Model, Size, Text, dtype_among
+
+Form = Literal["mm", "linear", "concat", "bmm"]
+Layout = Literal["nn", "nt", "tn", "tt"]  # for a, then b: n is row-major, t a transposed view
+Fill = Literal["normal", "zeros"]
+DType = Annotated[str, dtype_among(*DTYPES)]
+
+FIXED_LAYOUTS = {"linear": "nt", "concat": "nn"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GemmCase(Case):
+    form: str
+    batch: int
+    m: int
+    k: int
+    n: int
+    layout: str
+    fill: str
+
+    @property
+    def name(self) -> str:
+        parts = [self.form, self.dtype, f"{self.m}x{self.k}x{self.n}"]
+        if self.batch > 1:
+            parts.append(f"b{self.batch}")
+        if self.layout != FIXED_LAYOUTS.get(self.form, "nn"):
+            parts.append(self.layout)
+        if self.fill != "normal":
+            parts.append(self.fill)
+        return "/".join(parts)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.k * self.n
+
+    @property
+    def bytes(self) -> int:
+        right_operands = self.batch if self.form == "bmm" else 1
+        elements = self.batch * self.m * (self.k + self.n) + right_operands * self.k * self.n
+        return elements * DTYPES[self.dtype].bytes
+
+
+class Shape(Model):
+    m: Size
+    k: Size
+    n: Size
+    batch: Size | None = None
+    form: Form | None = None
+    layout: Layout | None = None
+    dtype: DType | None = None
+
+
+def _extent(value: Any) -> str:
+    if not re.fullmatch(r"[1-9]\d*|([1-9]\d*)?x", str(value)):
+        raise ValueError(f"'{value}' should be a size, x, or a multiple such as 4x")
+    return str(value)
+
+
+Extent = Annotated[str, BeforeValidator(_extent)]
+
+
+class Sweep(Model):
+    """Shapes in which x takes each of `values`, or runs from `start` to `stop`, both included."""
+
+    m: Extent
+    k: Extent
+    n: Extent
+    batch: Many[Size] | None = None
+    form: Many[Form] | None = None
+    layout: Many[Layout] | None = None
+    dtype: Many[DType] | None = None
+    values: Many[Size] | None = None
+    start: Size | None = None
+    stop: Size | None = None
+    step: Size = 1
+
+    @model_validator(mode="after")
+    def _has_points(self) -> Self:
+        if not self.points():
+            raise ValueError("give `values`, or a `start` and a `stop` that is not below it")
+        if max(self.sizes(max(self.values or [self.stop or 1]))) > MAX_SIZE:
+            raise ValueError(f"a size exceeds {MAX_SIZE:,}")
+        return self
+
+    def points(self) -> tuple[int, ...] | range:
+        if self.start and self.stop:
+            return self.values or range(self.start, self.stop + 1, self.step)
+        return self.values or ()
+
+    def sizes(self, x: int) -> list[int]:
+        return [int(e[:-1] or 1) * x if e.endswith("x") else int(e) for e in (self.m, self.k, self.n)]
+
+
+class Settings(FamilySettings):
+    kernels: Many[Text] = ("torch",)
+    dtype: Many[DType] | None = None
+    form: Many[Form] | None = None
+    layout: Many[Layout] | None = None
+    batch: Size | None = None
+    fill: Fill = "normal"
+    cases: Many[Annotated[Shape, written_as("m", "k", "n")]] | None = None
+    m: Size | None = None
+    k: Size | None = None
+    n: Size | None = None
+    sweeps: dict[str, Sweep] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_shapes(self) -> Self:
+        given = [size for size in (self.m, self.k, self.n) if size]
+        if 0 < len(given) < 3:
+            raise ValueError("one shape needs all of gemm.m, gemm.k and gemm.n; gemm=shape has defaults")
+        if not (given or self.cases or self.sweeps):
+            raise ValueError("no shapes; set gemm.cases or choose a preset")
+        return self
+
+    def expand(self, data: Path) -> Iterator[GemmCase]:
+        if self.cases:
+            for shape in self.cases:
+                yield from self._variants(
+                    [shape.m, shape.k, shape.n],
+                    [shape.batch or self.batch],
+                    [shape.form] if shape.form else self.form,
+                    [shape.layout] if shape.layout else self.layout,
+                    [shape.dtype] if shape.dtype else self.dtype,
+                )
+        elif self.m and self.k and self.n:
+            yield from self._variants([self.m, self.k, self.n], [self.batch], self.form, self.layout, self.dtype)
+        else:
+            for name, sweep in self.sweeps.items():
+                for x in sweep.points():
+                    yield from self._variants(
+                        sweep.sizes(x),
+                        [self.batch] if self.batch else sweep.batch or [None],
+                        self.form or sweep.form,
+                        self.layout or sweep.layout,
+                        self.dtype or sweep.dtype,
+                        Point(name, x),
+                    )
+
+    def _variants(
+        self,
+        sizes: list[int],
+        batches: Iterable[int | None],
+        forms: Iterable[str] | None,
+        layouts: Iterable[str] | None,
+        dtypes: Iterable[str] | None,
+        point: Point | None = None,
+    ) -> Iterator[GemmCase]:
+        m, k, n = sizes
+        for dtype, given, layout in product(dtypes or ["float32"], batches, layouts or ["nn"]):
+            batch = given or 1
+            for form in forms or ["bmm" if batch > 1 else "mm"]:
+                if form == "mm" and batch > 1:
+                    raise BadInput(f"gemm: form mm takes no batch, but {m}x{k}x{n} has {batch}; use bmm or concat")
+                yield GemmCase(
+                    dtype=dtype,
+                    form=form,
+                    batch=batch,
+                    m=m,
+                    k=k,
+                    n=n,
+                    layout=FIXED_LAYOUTS.get(form, layout),
+                    fill=self.fill,
+                    sweep=point,
+                )

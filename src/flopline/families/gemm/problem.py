@@ -1,0 +1,54 @@
+"""gemm's operands and reference."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flopline.families import problem
+from flopline.families.gemm.cases import GemmCase
+from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
+
+TILE = math.isqrt(BLOCK_ELEMENTS)
+
+
+class Problem(problem.Problem):
+    def __init__(self, case: GemmCase, device: torch.device) -> None:
+        super().__init__(device)
+        self.case = case
+        rows: tuple[int, ...] = (case.batch * case.m,)
+        if case.form == "bmm" or (case.form == "linear" and case.batch > 1):
+            rows = (case.batch, case.m)
+        stack = (case.batch,) if case.form == "bmm" else ()
+        self.a = self._operand("a", (*rows, case.k), case.layout[0])
+        self.b = self._operand("b", (*stack, case.k, case.n), case.layout[1])
+        self.args = self.varying = (self.a, self.b)
+
+    def _operand(self, name: str, shape: tuple[int, ...], layout: str) -> Tensor:
+        stored = (*shape[:-2], shape[-1], shape[-2]) if layout == "t" else shape
+        values = self.normal(name, stored, problem.torch_dtype(self.case.dtype))
+        if self.case.fill == "zeros":
+            values.zero_()
+        return values.mT if layout == "t" else values
+
+    def parts(self, output: Any) -> Iterator[Part]:
+        out = expect(output, (*self.a.shape[:-1], self.case.n), self.a.dtype)
+        limit = problem.sum_limit(self.case.dtype, self.case.k)
+        yield Part("output", self._blocks(out), limit, math.sqrt(self.case.k))
+
+    def _blocks(self, out: Tensor) -> Iterator[Block]:
+        a, b = self.a, self.b
+        if b.dim() == 2:
+            a, b, out = a.flatten(0, -2)[None], b[None], out.flatten(0, -2)[None]
+        (stack, m, k), n = a.shape, self.case.n
+        largest_tile = math.prod(sorted(min(size, TILE) for size in (m, k, n))[1:])
+        for some, rows, cols in product(spans(stack, BLOCK_ELEMENTS // largest_tile), spans(m, TILE), spans(n, TILE)):
+            # In two pieces at least, or a float64 kernel would be compared with the very same library call.
+            first, *rest = spans(k, min(TILE, (k + 1) // 2))
+            reference = a[some, rows, first].double() @ b[some, first, cols].double()
+            for terms in rest:
+                reference.baddbmm_(a[some, rows, terms].double(), b[some, terms, cols].double())
+            yield against(out[some, rows, cols], reference)

@@ -1,0 +1,1 @@
+"""The post step of hyper-connections."""

@@ -1,0 +1,1 @@
+"""Pruned matrices times a matrix, a vector or another pruned matrix."""

@@ -1,0 +1,184 @@
+"""sparse's settings, its choice and pairing of matrices, and its counts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from flopline.datasets.layout import SPARSITIES, Layers, Selection
+from flopline.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
+from flopline.dtypes import DTYPES
+from flopline.errors import BadInput
+from flopline.families.base import Case, FamilySettings, Point
+from flopline.schema import Many, Model, Size, Text, dtype_among
+
+Op = Literal["spmm", "spmv", "spgemm"]
+OPS: tuple[Op, ...] = ("spmm", "spmv", "spgemm")
+DEFAULT_WIDTH = 256  # for a matrix whose layer's real width is unknown
+INDEX_BYTES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseCase(Case):
+    matrix: str
+    op: str
+    m: int
+    k: int
+    n: int
+    nnz: int
+    sparsity: float
+    backward: bool
+    generated: bool
+    right: str | None  # spgemm's right operand: a matrix's name, or "transpose"
+    right_nnz: int | None
+    path: Path = field(compare=False)
+    right_path: Path | None = field(compare=False)  # None for the transpose
+    products: int = field(compare=False)  # scalar products of one forward pass
+
+    @property
+    def name(self) -> str:
+        op = self.op + ("+backward" if self.backward else "")
+        return f"{op}/{self.dtype}/{self.matrix.removesuffix('.smtx')}/n{self.n}"
+
+    @property
+    def flops(self) -> int:
+        # Each of the two gradients takes as many products as the forward pass.
+        return 2 * self.products * (3 if self.backward else 1)
+
+    @property
+    def bytes(self) -> int:
+        # How full a sparse product is shows only once it is computed; this is the most it can be.
+        return self.bytes_with(min(self.products, self.m * self.n))
+
+    def bytes_with(self, product_nnz: int) -> int:
+        size = DTYPES[self.dtype].bytes
+
+        def csr(rows: int, nnz: int) -> int:
+            return nnz * (size + INDEX_BYTES) + (rows + 1) * INDEX_BYTES
+
+        dense_product = self.m * self.n * size
+        operands, out = csr(self.m, self.nnz), dense_product
+        if self.right_nnz is None:
+            operands += self.k * self.n * size
+        else:
+            operands, out = operands + csr(self.k, self.right_nnz), csr(self.m, product_nnz)
+        return 2 * operands + out + dense_product if self.backward else operands + out
+
+    @property
+    def memory_bytes(self) -> int:
+        # Parsing, 64-bit COO indices and the float64 reference each hold the non-zeros again.
+        return super().memory_bytes + 48 * (self.nnz + (self.right_nnz or 0)) + 8 * self.k * self.n * (not self.right)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("generated",) if self.generated else ()
+
+
+class MatrixSet(Model):
+    """Some of the collection's layers, and what to do with them."""
+
+    layers: Many[Text] | None = None
+    hidden_size: Size | None = None
+    ops: Many[Op] | None = None
+    n: Many[Size] | None = None
+    backward: Many[bool] | None = None
+
+
+class Settings(FamilySettings, MatrixSet):
+    kernels: Many[Text] = ("dense", "torch_coo", "torch_csr", "scipy")
+    dtype: Many[Annotated[str, dtype_among("float32", "float64", "float16", "bfloat16")]] = ("float32",)
+    matrices: Text | None = None
+    model: Literal["rn50", "transformer"] = "rn50"
+    method: Literal[
+        "magnitude_pruning",
+        "random_pruning",
+        "variational_dropout",
+        "extended_magnitude_pruning",
+        "l0_regularization",
+    ] = "magnitude_pruning"
+    sparsities: Many[Annotated[float, Field(ge=0, le=1)]] = SPARSITIES
+    needs_real: bool = False
+    sets: dict[str, MatrixSet] = Field(default_factory=dict)
+
+    def _sets(self) -> list[MatrixSet]:
+        """The preset's sets, unless the matrices are chosen directly."""
+        chosen_directly = self.matrices or self.layers or self.hidden_size
+        return [self] if chosen_directly or not self.sets else list(self.sets.values())
+
+    def _selection(self, sets: Sequence[MatrixSet]) -> Selection:
+        layers = dict.fromkeys(Layers(chosen.layers or ("*",), chosen.hidden_size) for chosen in sets)
+        return Selection(self.model, self.method, self.sparsities, tuple(layers))
+
+    def selection(self) -> Selection | None:
+        """What `fetch` must provide; nothing if the user brings the matrices."""
+        return None if self.matrices else self._selection(self._sets())
+
+    def expand(self, data: Path) -> Iterator[SparseCase]:
+        found = False
+        for chosen in self._sets():
+            if self.matrices:
+                matrices = matrices_at(Path(self.matrices))
+            else:
+                matrices = collection_matrices(data, self._selection([chosen]))
+            for left, right in _pairs(matrices, chosen.hidden_size):
+                found = True
+                yield from self._cases(chosen, left, right)
+        if not found:
+            raise BadInput(
+                f"sparse.hidden_size={self.hidden_size}: no folder has both a matrix with that many columns "
+                "and one with that many rows"
+            )
+
+    def _cases(self, chosen: MatrixSet, left: Matrix, right: Matrix | None) -> Iterator[SparseCase]:
+        width = right.cols if right and chosen.hidden_size else left.width or DEFAULT_WIDTH
+        passes = self.backward or chosen.backward or [False]
+        for op, backward, dtype in product(self.ops or chosen.ops or OPS, passes, self.dtype):
+            partner = (right or left) if op == "spgemm" else None
+            widths = {
+                "spmm": self.n or chosen.n or [width],
+                "spmv": [1],
+                "spgemm": [right.cols if right else left.rows],
+            }
+            for n in widths[op]:
+                yield SparseCase(
+                    dtype=dtype,
+                    matrix=left.name,
+                    op=op,
+                    m=left.rows,
+                    k=left.cols,
+                    n=n,
+                    nnz=left.nnz,
+                    sparsity=round(left.sparsity, 4),
+                    backward=backward,
+                    generated=left.generated or bool(partner and partner.generated),
+                    right=(right.name if right else "transpose") if partner else None,
+                    right_nnz=partner.nnz if partner else None,
+                    path=left.path,
+                    right_path=right.path if partner and right else None,
+                    products=count_products(left, right) if partner else left.nnz * n,
+                    sweep=Point(f"{op}{'+backward' * backward} {left.path.stem} n={n}", round(left.sparsity, 3)),
+                )
+
+
+def _pairs(matrices: list[Matrix], hidden_size: int | None) -> Iterator[tuple[Matrix, Matrix | None]]:
+    """Each left operand with a right one from its folder, in the order of their names.
+
+    By hidden size, the i-th matrix with that many columns meets the i-th with that many rows. Otherwise every
+    matrix meets the first other one that fits, or None, which stands for its own transpose.
+    """
+    folders = defaultdict(list)
+    for matrix in matrices:
+        folders[matrix.path.parent].append(matrix)
+    for folder in folders.values():
+        by_rows = defaultdict(list)
+        for matrix in folder:
+            by_rows[matrix.rows].append(matrix)
+        if hidden_size:
+            yield from zip((m for m in folder if m.cols == hidden_size), by_rows[hidden_size], strict=False)
+        else:
+            for left in folder:
+                yield left, next((right for right in by_rows[left.cols] if right is not left), None)

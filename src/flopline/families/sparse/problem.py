@@ -1,0 +1,164 @@
+"""sparse's operands and references. The files hold positions only, so the values are drawn."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, issparse
+from torch import Tensor
+
+from flopline.datasets import smtx
+from flopline.dtypes import DTYPES
+from flopline.errors import WrongOutput
+from flopline.families import problem
+from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, expect, spans
+from flopline.families.sparse.cases import SparseCase
+
+Array = Any  # a NumPy array or a SciPy CSR array
+
+# A reference is quicker to compute densely if the matrix is this small, and no emptier than this.
+DENSE_ELEMENTS = 8 * BLOCK_ELEMENTS
+DENSE_SHARE = 0.01
+
+
+class Problem(problem.Problem):
+    def __init__(self, case: SparseCase, device: torch.device) -> None:
+        super().__init__(device)
+        self.case = case
+        self.dtype = problem.torch_dtype(case.dtype)
+        left = _pattern(smtx.read(case.path))
+        self.a = self._with_values("a", left)
+        self.varying = ()
+        if case.op == "spgemm":
+            right = _pattern(smtx.read(case.right_path)) if case.right_path else left.T.tocsr()
+            self.b = self._with_values("b", right)
+        else:
+            self.b = self.normal("b", (case.k, case.n) if case.op == "spmm" else (case.k,), self.dtype)
+            self.varying = (self.b,)
+        self.args = (self.a, self.b)
+        self.shape = (case.m, *self.b.shape[1:])
+        if case.backward:
+            self.keywords = {"grad": self.normal("grad", self.shape, self.dtype)}
+            self.varying += (self.keywords["grad"],)
+
+    def _with_values(self, name: str, pattern: csr_array) -> Tensor:
+        offsets, columns = (torch.from_numpy(x).to(self.device, torch.int32) for x in (pattern.indptr, pattern.indices))
+        values = self.normal(name, (pattern.nnz,), self.dtype)
+        return torch.sparse_csr_tensor(offsets, columns, values, pattern.shape, check_invariants=False)
+
+    def parts(self, output: Any) -> Iterator[Part]:
+        case = self.case
+        a, b = _array(self.a), _array(self.b)
+        if not case.backward:
+            out = expect(output, self.shape, self.dtype, sparse_too=True)
+            yield self._part("output", _product_blocks(out, a, b), _longest_row(a), case.m * case.n)
+            return
+        if not isinstance(output, tuple) or len(output) != 2:
+            raise WrongOutput("a backward call must return both gradients, as (grad_a, grad_b)")
+        grad_a = expect(output[0], self.a.shape, self.dtype, sparse_too=True)
+        grad_b = expect(output[1], self.b.shape, self.dtype, sparse_too=True)
+        grad, a_t = _array(self.keywords["grad"]), a.T.tocsr()
+        yield self._part("grad_a", _sampled_blocks(grad_a, a, grad, b), case.n, case.nnz)
+        blocks = _sampled_blocks(grad_b, b, a_t, grad.T) if issparse(b) else _product_blocks(grad_b, a_t, grad)
+        yield self._part("grad_b", blocks, _longest_row(a_t), case.right_nnz or case.k * case.n)
+
+    def _part(self, name: str, blocks: Iterator[Block], terms: int, elements: int) -> Part:
+        limit = problem.sum_limit(self.case.dtype, terms)
+        if DTYPES[self.case.dtype].bytes == 2:
+            # Unlike dense libraries, sparse ones sum 16-bit products in the 16-bit type.
+            limit += 0.5 * DTYPES[self.case.dtype].roundoff * math.sqrt(terms)
+        return Part(name, blocks, limit, math.sqrt(max(1.0, self.case.products / max(1, elements))))
+
+    def details(self, output: Any) -> dict[str, Any]:
+        if self.case.op != "spgemm":
+            return {}
+        a, b = (_array(operand).astype(bool).astype(np.float32) for operand in (self.a, self.b))
+        nnz = sum(int((block != 0).sum()) for _, block in _products(a, b))
+        return {"product_nnz": nnz, "bytes": self.case.bytes_with(nnz)}
+
+
+def _pattern(read: smtx.Pattern) -> csr_array:
+    return csr_array((np.ones(len(read.columns), bool), read.columns, read.offsets), shape=(read.rows, read.cols))
+
+
+def _longest_row(matrix: csr_array) -> int:
+    return int(np.diff(matrix.indptr).max())
+
+
+def _array(tensor: Tensor) -> Array:
+    """Two-dimensional and in float64, for NumPy and SciPy: they share no code with torch's sparse kernels."""
+    tensor = tensor.cpu()
+    if tensor.layout == torch.strided:
+        return tensor.double().numpy().reshape(len(tensor), -1)
+    if tensor.layout == torch.sparse_csr:
+        where = (tensor.col_indices().numpy(), tensor.crow_indices().numpy())
+        matrix = csr_array((tensor.values().double().numpy(), *where), shape=tensor.shape)
+        try:
+            matrix.check_format()
+        except ValueError as error:
+            raise WrongOutput(f"the output is not valid CSR: {error}") from None
+        return matrix
+    if tensor.dim() != 2 or tensor.dense_dim():
+        return _array(tensor.to_dense())
+    coo = tensor.to_sparse_coo()
+    return csr_array((coo._values().double().numpy(), tuple(coo._indices().numpy())), shape=tensor.shape)
+
+
+def _rows_of(tensor: Tensor) -> Any:
+    """A function from a slice to those rows, which converts a dense tensor only piece by piece."""
+    if tensor.layout == torch.strided:
+        return lambda rows: _array(tensor[rows])
+    return _array(tensor).__getitem__
+
+
+def _quickest(matrix: Array) -> Array:
+    size = math.prod(matrix.shape)
+    dense = issparse(matrix) and size <= DENSE_ELEMENTS and matrix.nnz >= DENSE_SHARE * size
+    return matrix.toarray() if dense else matrix
+
+
+def _dense(matrix: Array) -> Array:
+    return matrix.toarray() if issparse(matrix) else matrix
+
+
+def _products(a: csr_array, b: Array) -> Iterator[tuple[slice, Array]]:
+    b = _quickest(b)
+    per_row = b.shape[1]
+    if issparse(b):
+        per_row = min(per_row, 1 + a.nnz * _longest_row(b) // a.shape[0])
+    for rows in spans(a.shape[0], BLOCK_ELEMENTS // per_row):
+        left = a[rows] if issparse(b) else _quickest(a[rows])
+        # torch multiplies dense blocks: NumPy's idle threads would spin through the timing that follows.
+        dense = not issparse(left)
+        yield rows, (torch.from_numpy(left) @ torch.from_numpy(b)).numpy() if dense else left @ b
+
+
+def _product_blocks(out: Tensor, a: csr_array, b: Array) -> Iterator[Block]:
+    rows_of_out = _rows_of(out)
+    for rows, reference in _products(a, b):
+        got = rows_of_out(rows)
+        if issparse(reference):
+            yield torch.from_numpy((csr_array(got) - reference).data), torch.from_numpy(reference.data)
+        else:
+            yield torch.from_numpy(_dense(got) - reference), torch.from_numpy(reference)
+
+
+def _sampled_blocks(out: Tensor, pattern: csr_array, left: Array, right: Array) -> Iterator[Block]:
+    """left @ right.T at the pattern's positions: a pruned operand has a gradient only where it has values."""
+    rows_of_out = _rows_of(out)
+    right = _quickest(right)
+    for rows in spans(pattern.shape[0], BLOCK_ELEMENTS // max(left.shape[1], min(pattern.shape[1], 4096))):
+        wanted = pattern[rows].tocoo()
+        if not wanted.nnz:
+            continue
+        block = torch.from_numpy(_dense(left[rows]))
+        got = np.asarray(rows_of_out(rows)[wanted.row, wanted.col]).ravel()
+        used, position = np.unique(wanted.col, return_inverse=True)
+        reference = np.empty(wanted.nnz)
+        for some in spans(len(used), DENSE_ELEMENTS // max(block.shape)):
+            full = (block @ torch.from_numpy(_dense(right[used[some]])).T).numpy()
+            inside = (some.start <= position) & (position < some.stop)
+            reference[inside] = full[wanted.row[inside], position[inside] - some.start]
+        yield torch.from_numpy(got - reference), torch.from_numpy(reference)

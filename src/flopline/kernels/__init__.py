@@ -1,0 +1,22 @@
+"""The built-in kernels. They are ordinary kernels; a short name only stands for a dotted path."""
+
+from collections.abc import Callable
+from typing import Any
+
+Call = Callable[[], Any]
+
+SHORT_NAMES = {
+    "gemm": {"torch": "gemm.torch_matmul", "numpy": "gemm.numpy_matmul"},
+    "sparse": {
+        "dense": "sparse.dense",
+        "torch_coo": "sparse.torch_coo",
+        "torch_csr": "sparse.torch_csr",
+        "scipy": "sparse.scipy_csr",
+    },
+    "chain": {"eager": "chain.eager", "traced": "chain.traced"},
+    "fp8": {"double_row": "fp8.double_row", "unquantized": "fp8.unquantized"},
+    "mhc": {"torch": "mhc.eager", "compiled": "mhc.compiled"},
+}
+
+# For each kernel that loads a model: the function with which the compile stage saves it.
+COMPILERS = {"flopline.kernels.chain.traced": "flopline.kernels.chain.trace"}

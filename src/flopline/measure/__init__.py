@@ -1,0 +1,1 @@
+"""How kernels are measured: in workers that take turns, checked, and journalled as they go."""

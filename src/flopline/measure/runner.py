@@ -1,0 +1,141 @@
+"""The measuring loop."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flopline import console, storage
+from flopline.devices import host
+from flopline.families.base import Case
+from flopline.measure import compiling
+from flopline.measure.conclude import conclude
+from flopline.measure.crew import Crew
+from flopline.measure.job import Job, Kernel
+from flopline.measure.journal import Journal, entry_key, job_key
+from flopline.measure.lock import hold_device
+from flopline.measure.processes import Server, StepFailed
+from flopline.measure.timing import turn_count
+from flopline.measure.visit import Visit
+from flopline.results import Result
+
+MEMORY_SHARE = 0.8  # of what is available, that the workers of a case may plan to use
+# For estimates of the time left only. Real rates differ, but by a like factor within a sweep.
+GUESSED_FLOPS_PER_THREAD = 50e9
+GUESSED_BYTES_PER_SECOND = 1e9  # drawing, fingerprinting and checking, not the call itself
+
+
+def estimate_seconds(job: Job, case: Case) -> float:
+    """A rough cost of one round of one kernel."""
+    protocol = job.protocol
+    call = case.flops / (GUESSED_FLOPS_PER_THREAD * job.threads)
+    timed = call * protocol.calls if protocol.calls else max(call, protocol.seconds / protocol.round_count)
+    other_calls = 3 + (protocol.warmup_calls or 0)
+    return min(protocol.timeout, timed + other_calls * call + case.bytes / GUESSED_BYTES_PER_SECOND)
+
+
+@dataclass
+class Run:
+    job: Job
+    cases: Sequence[Case]
+    journal: Journal
+    server: Server
+    models: Path  # the folder of compiled models
+    folders: Sequence[str] = ()  # where users' kernels are imported from
+    kept: Sequence[Result] = ()  # results of this very job that need no measuring again
+
+    def __post_init__(self) -> None:
+        self._job_keys = {kernel: job_key(self.job, kernel) for kernel in self.job.kernels}
+        self._kept = {(storage.digest(result.case), result.kernel): result for result in self.kept}
+
+    def measure(self) -> list[Result]:
+        """Measure whatever the journal lacks, and return a result for each case and kernel."""
+        rounds = range(self.job.protocol.round_count)
+        left = sum(self._weight(case) * len(self._due(case, number)) for number in rounds for case in self.cases)
+        if left:
+            with hold_device(self.job.hardware), console.progress(self.job.family, left) as advance:
+                for number in rounds:
+                    self._round(number, advance)
+        return [
+            self._kept_result(case, kernel) or conclude(self.job, kernel, case, self._visits(case, kernel))
+            for case in self.cases
+            for kernel in self.job.kernels
+        ]
+
+    def _round(self, number: int, advance: console.Advance) -> None:
+        with Crew(self.server, self.job, self.folders) as crew:
+            if number == 0:
+                crew.vet()
+            for case in self.cases:
+                due = self._due(case, number)
+                for kernel, visit in self._visit(crew, case, due):
+                    self.journal.add(entry_key(self._job_keys[kernel], case), visit)
+                detail = f"round {number + 1} of {self.job.protocol.round_count}, {case.name}"
+                advance(self._weight(case) * len(due), detail)
+
+    def _visit(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
+        room = MEMORY_SHARE * host.available_memory_bytes() if kernels else 0
+        if case.memory_bytes > room:
+            reason = f"needs about {case.memory_bytes / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB can be used"
+            yield from ((kernel, Visit(status="out_of_memory", reason=reason)) for kernel in kernels)
+        elif self.job.hardware.exclusive or len(kernels) * case.memory_bytes > room:
+            for kernel in kernels:
+                yield from self._take_turns(crew, case, [kernel])
+                if len(self.job.kernels) > 1:
+                    crew.seats[kernel].leave()
+        else:
+            yield from self._take_turns(crew, case, kernels)
+
+    def _take_turns(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
+        playing = list(kernels)
+        for step in ["begin", *["turn"] * turn_count(self.job.protocol), "finish"]:
+            for kernel in list(playing):
+                seat = crew.seats[kernel]
+                try:
+                    if step == "begin":
+                        seat.cost_seconds = 0.0
+                        seat.step(step, case, self._model(case, kernel), self._verified(case, kernel))
+                    elif visit := seat.step(step):
+                        details = {**visit.details, **self._compile_time(case, kernel)}
+                        yield kernel, replace(visit, cost_seconds=seat.cost_seconds, details=details)
+                        seat.leave_if_grown()
+                except StepFailed as failure:
+                    playing.remove(kernel)
+                    yield kernel, failure.visit
+            playing.reverse()  # A B, B A: a steady drift then falls on both alike
+
+    def _visits(self, case: Case, kernel: Kernel) -> list[Visit]:
+        return self.journal.visits.get(entry_key(self._job_keys[kernel], case), [])
+
+    def _kept_result(self, case: Case, kernel: Kernel) -> Result | None:
+        return self._kept.get((storage.digest(case.identity()), kernel.name))
+
+    def _due(self, case: Case, number: int) -> list[Kernel]:
+        def due(kernel: Kernel) -> bool:
+            visits = self._visits(case, kernel)
+            if not visits:
+                return not self._kept_result(case, kernel)
+            # A slow case makes do with fewer rounds, rather than run over its timeout.
+            with_another = sum(visit.cost_seconds for visit in visits) + visits[-1].cost_seconds
+            return len(visits) <= number and visits[-1].status == "ok" and with_another <= self.job.protocol.timeout
+
+        return [kernel for kernel in self.job.kernels if due(kernel)]
+
+    def _weight(self, case: Case) -> float:
+        return estimate_seconds(self.job, case)
+
+    def _verified(self, case: Case, kernel: Kernel) -> dict[str, list[float]]:
+        visits = self._visits(case, kernel)
+        return visits[-1].verified if visits else {}
+
+    def _model(self, case: Case, kernel: Kernel) -> Path | None:
+        if not kernel.compiler:
+            return None
+        folder = self.models / compiling.model_name(self.job, kernel, case)
+        record = compiling.read_record(folder)
+        if record.status != "ok":
+            raise StepFailed(Visit(status=record.status, reason=record.reason))
+        return folder.absolute()
+
+    def _compile_time(self, case: Case, kernel: Kernel) -> dict[str, float | None]:
+        folder = self._model(case, kernel)
+        return {"compile_seconds": compiling.read_record(folder).seconds} if folder else {}

@@ -1,0 +1,96 @@
+"""Sampling a call within a budget. Every time comes from the device, so a fake one can test the rules."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flopline.measure.job import Protocol
+
+if TYPE_CHECKING:
+    from flopline.devices.base import Device
+
+SAMPLES_PER_TURN = 10
+MIN_TURNS = 2
+TURN_SECONDS = 0.1  # longer budgets are cut into more turns, which keeps rivals close in time
+SETTLING_SHARE = 0.15  # of a turn goes unrecorded, while caches refill and threads wake after the rival's
+SLOW_CALL_SECONDS = 0.05  # a call this long does not notice that
+MAX_FIXED_SAMPLES = 1000
+
+
+def turn_count(protocol: Protocol) -> int:
+    if protocol.calls:
+        return 1
+    return max(MIN_TURNS, round(protocol.seconds / protocol.round_count / TURN_SECONDS))
+
+
+class Sampler:
+    def __init__(
+        self,
+        device: "Device",
+        call: Callable[[], Any],
+        protocol: Protocol,
+        *,
+        cold: bool,
+        first_call_seconds: float,
+    ) -> None:
+        self.device, self.call, self.protocol, self.cold = device, call, protocol, cold
+        self.samples: list[float] = []
+        self.calls = 0
+        self.output: Any = None  # of the latest call
+        self.warmup_seconds = 0.0
+        self._call_seconds = first_call_seconds
+        self._round_seconds = protocol.seconds / protocol.round_count
+        self._turn_seconds = self._round_seconds / turn_count(protocol)
+        self._timed_seconds = 0.0
+        # A cold cache lasts for one call, and a latency limit is about single calls.
+        self._singly = cold or protocol.latency_limit_us is not None
+
+    def warm_up(self, *, machine_too: bool) -> None:
+        start = self.device.clock()
+        if self.protocol.warmup_calls:
+            self._run(self.protocol.warmup_calls)
+        elif self.protocol.warmup_calls is None and machine_too:
+            self._run_unrecorded(self.protocol.warmup_seconds)
+        self.warmup_seconds = self.device.clock() - start
+
+    def take_turn(self) -> None:
+        if self.protocol.calls:
+            self._take_fixed(self.protocol.calls)
+        elif self._timed_seconds < self._round_seconds:
+            self._take_budgeted()
+
+    def _take_fixed(self, calls: int) -> None:
+        block = 1 if self._singly else math.ceil(calls / MAX_FIXED_SAMPLES)
+        while self.calls < calls:
+            self._sample(min(block, calls - self.calls))
+
+    def _take_budgeted(self) -> None:
+        end = self.device.clock() + self._turn_seconds
+        if self._call_seconds < SLOW_CALL_SECONDS:
+            self._run_unrecorded(SETTLING_SHARE * self._turn_seconds)
+        while True:
+            block = 1 if self._singly else self._block()
+            self._sample(block)
+            if self.device.clock() + block * self._call_seconds / 2 >= end:
+                return
+
+    def _block(self) -> int:
+        return max(1, int(self._turn_seconds / SAMPLES_PER_TURN / max(self._call_seconds, 1e-8)))
+
+    def _run_unrecorded(self, seconds: float) -> None:
+        end = self.device.clock() + seconds
+        while self.device.clock() < end:
+            self._run(self._block())
+
+    def _sample(self, calls: int) -> None:
+        if self.cold:
+            self.device.evict_cache()
+        self._timed_seconds += self._run(calls)
+        self.samples.append(self._call_seconds)
+        self.calls += calls
+
+    def _run(self, calls: int) -> float:
+        self.output = None  # so that the call can have its memory again, as it does within a block
+        seconds, self.output = self.device.time(self.call, calls)
+        self._call_seconds = seconds / calls
+        return seconds

@@ -1,0 +1,46 @@
+"""The plan stage: one deterministic file for each later stage."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from flopline import devices, storage
+from flopline.devices import host
+from flopline.errors import BadInput
+from flopline.pipeline import stamps
+from flopline.plan import fingerprint
+from flopline.plan.project import PACKAGE, Project
+
+
+def run(project: Project) -> int:
+    stamp = stamps.read(project.stamp("plan"))
+    if stamp and stamp["state"] == _state(project, stamp["device"], map(Path, stamp["read"])):
+        return 0
+    from flopline.plan.stages import plan_stages  # Hydra takes most of this stage's time
+
+    planned = plan_stages(project)
+    for stage, plan in planned.by_stage.items():
+        storage.write_json(project.plan(stage), plan)
+    state = _state(project, planned.device, planned.read)
+    storage.write_json(
+        project.stamp("plan"), {"state": state, "device": planned.device, "read": [*map(str, planned.read)]}
+    )
+    return 0
+
+
+def _state(project: Project, device: str, read: Iterable[Path]) -> str:
+    """Everything that planning looks at, and what it wrote."""
+    files = [
+        project.root / "params.yaml",
+        *project.root.glob("*.py"),
+        *project.conf.rglob("*.yaml"),
+        *PACKAGE.rglob("*.py"),
+        *project.plan("*").parent.glob("*"),
+    ]
+    try:
+        outside = [vars(devices.find(device)), storage.stat_digest(read)]
+    except (BadInput, OSError):
+        return ""
+    process = [sys.executable, dict(os.environ), host.usable_cores(), fingerprint.versions()]
+    return storage.digest([stamps.contents(files), outside, process])

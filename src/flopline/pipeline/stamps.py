@@ -1,0 +1,20 @@
+"""Lets a stage that always runs see, before any heavy import, that it would write the same files again."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from flopline import storage
+
+
+def contents(files: Iterable[Path]) -> dict[str, str | None]:
+    return {str(file): storage.file_digest(file) if file.is_file() else None for file in sorted(files)}
+
+
+def read(stamp: Path) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = json.loads(stamp.read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return {}
+    return found

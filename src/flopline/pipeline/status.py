@@ -1,0 +1,52 @@
+"""Which stages `dvc repro` would run. `dvc status` cannot tell, as it sees only the previous plans."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from flopline import storage
+from flopline.families import FAMILIES
+from flopline.pipeline import stamps
+from flopline.plan.project import Project
+from flopline.plan.stages import plan_stages
+
+
+def stale_stages(project: Project, overrides: Sequence[str] = ()) -> dict[str, str | None]:
+    """For each stage, why it would run, or None."""
+    lock = project.root / "dvc.lock"
+    locked = (yaml.safe_load(lock.read_bytes()) or {}).get("stages", {}) if lock.exists() else {}
+    reasons = {}
+    for name, plan in plan_stages(project, overrides).by_stage.items():
+        stage = f"bench@{name}" if name in FAMILIES else name
+        reasons[stage] = _reason(project, name, plan, locked.get(stage))
+    return reasons
+
+
+def _reason(project: Project, name: str, plan: Any, locked: Any) -> str | None:
+    if not locked:
+        return "it has not run yet"
+    hashes = {dependency.get("md5") for dependency in locked.get("deps", [])}
+    if _md5(plan) not in hashes:
+        previous = stamps.read(project.plan(name))
+        if _md5(previous) not in hashes:
+            return "its plan has changed"
+        changed = [key.removeprefix("job.").removeprefix("settings.") for key in _differences(previous, plan)]
+        return f"changed: {', '.join(dict.fromkeys(changed))}"
+    if not all((project.root / out["path"]).exists() for out in locked.get("outs", [])):
+        return "its output is missing"
+    return None
+
+
+def _md5(plan: Any) -> str:
+    return hashlib.md5(storage.json_text(plan).encode(), usedforsecurity=False).hexdigest()
+
+
+def _differences(old: Any, new: Any, depth: int = 3) -> Iterator[str]:
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if before != after and depth > 1 and isinstance(before, dict) and isinstance(after, dict):
+            yield from (f"{key}.{inner}" for inner in _differences(before, after, depth - 1))
+        elif before != after:
+            yield key

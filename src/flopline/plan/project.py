@@ -1,0 +1,61 @@
+"""Where a benchmark repository keeps things."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Project:
+    """A benchmark repository, or any other folder, in which the packaged presets apply."""
+
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Project":
+        return next((found for above in (folder, *folder.parents) if (found := cls(above)).is_pipeline), cls(folder))
+
+    @property
+    def is_pipeline(self) -> bool:
+        # Other DVC projects have a conf/ and a params.yaml too.
+        return all((self.root / name).is_file() for name in ("conf/config.yaml", "stages/plan.py"))
+
+    @property
+    def conf(self) -> Path:
+        if self.is_pipeline:
+            return self.root / "conf"
+        # A wheel carries conf/ inside the package; a checkout has it beside src/.
+        return PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
+
+    @property
+    def params(self) -> Path | None:
+        file = self.root / "params.yaml"
+        return file if self.is_pipeline and file.exists() else None
+
+    @property
+    def kernel_folders(self) -> list[str]:
+        return list(dict.fromkeys([str(Path.cwd()), str(self.root)]))
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data/dlmc"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics"
+
+    def plan(self, stage: str) -> Path:
+        return self.root / "build/plan" / f"{stage}.json"
+
+    def models(self, family: str) -> Path:
+        return self.root / "build/compiled" / family
+
+    def raw(self, family: str) -> Path:
+        return self.root / "build/raw" / f"{family}.jsonl"
+
+    def journal(self, family: str) -> Path:
+        return self.root / "build/journal" / f"{family}.jsonl"
+
+    def stamp(self, stage: str) -> Path:
+        return self.root / "build/stamps" / f"{stage}.json"

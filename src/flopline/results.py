@@ -1,0 +1,85 @@
+"""The result record, and reading and writing it. docs/results.md describes every field."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from flopline import storage
+from flopline.errors import BadInput
+
+FORMAT = 1
+
+Status = Literal["ok", "unsupported", "out_of_memory", "wrong", "implausible", "timeout", "error"]
+FAILURES = ("wrong", "implausible", "timeout", "error")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    format: int = FORMAT
+    machine: str
+    device: str
+    threads: int
+    family: str
+    name: str = ""
+    kernel: str
+    status: Status
+    reason: str | None = None
+    seconds: float | None = None
+    flops: int
+    bytes: int
+    error: float | None = None
+    worst_error: float | None = None
+    labels: list[str] = field(default_factory=list)
+    case: dict[str, Any]
+    sweep: dict[str, Any] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    latency: dict[str, Any] | None = None
+    interval: list[float] | None = None
+    drifting: bool = False
+    measured_at: str
+    versions: dict[str, str]
+    protocol: dict[str, Any]
+    job: str = ""
+    samples: list[list[float]] = field(default_factory=list)
+
+    @property
+    def key(self) -> tuple[str, str, int, str, str, str]:
+        """What two results are matched by."""
+        case = json.dumps(self.case, sort_keys=True)
+        return self.machine, self.device, self.threads, self.family, case, self.kernel
+
+    @property
+    def failed(self) -> bool:
+        """Whether this result fails its run."""
+        return self.status in FAILURES or bool(self.latency and self.latency["missed"])
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self.failed or self.status == "out_of_memory"
+
+
+def write_results(path: Path, results: Iterable[Result]) -> None:
+    storage.write_text(path, "".join(json.dumps(vars(result), allow_nan=False) + "\n" for result in results))
+
+
+def read_results(path: Path) -> list[Result]:
+    results = []
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                results.append(_parse(line, f"{path}, line {number}"))
+    return results
+
+
+def _parse(line: str, place: str) -> Result:
+    try:
+        fields = json.loads(line)
+        if fields["format"] > FORMAT:
+            raise BadInput(f"{place}: format {fields['format']} needs a newer Flopline")
+        return Result(**fields)
+    except (ValueError, TypeError, KeyError) as error:
+        raise BadInput(f"{place}: not a Flopline result ({error})") from None
