@@ -20,7 +20,7 @@ class WrongOutput(Exception):
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else all of them."""
     names = sorted(choices)
-    close = difflib.get_close_matches(str(word), names, n=1)
+    close = difflib.get_close_matches(str(word).lower(), names, n=1)
     return (f"did you mean '{close[0]}'? Choices: " if close else "choices: ") + ", ".join(names)
 
 

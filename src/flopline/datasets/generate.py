@@ -35,7 +35,8 @@ def transformer_layers(method: str) -> Iterator[Layer]:
             yield f"{body}_{kind}_attention_multihead_attention_{part}{suffix}", 512, 512, None
         yield f"{body}_ffn_conv1{suffix}", 2048, 512, None
         yield f"{body}_ffn_conv2{suffix}", 512, 2048, None
-    yield "symbol_modality_33288_512_shared_", 33288, 512, None
+    embedding = "symbol_modality_33288_512_shared_" + ("" if suffix else "weights_0_aux")
+    yield embedding, 33288, 512, None
 
 
 def generate(folder: Path, selection: layout.Selection) -> None:

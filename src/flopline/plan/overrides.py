@@ -36,7 +36,9 @@ def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
     from_params = [(key, value) for key, value in _params(project, groups) if key.split(".")[0] not in chosen]
     overrides = []
     for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
-        if key not in groups:
+        if key.endswith(".cases") and value.startswith("{"):
+            overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list
+        elif key not in groups:
             # Unknown keys are left to the typed settings, which know every key and not just the preset's.
             overrides.append(f"++{key}={value}")
         elif (name := value.strip("'\"")) in groups[key]:
@@ -105,7 +107,7 @@ def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[st
 def _leaves(mapping: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A null leaves the preset's value in place."""
     for key, value in mapping.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "cases":
             yield from _leaves(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", value

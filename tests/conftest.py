@@ -1,0 +1,54 @@
+import os
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import Flopline
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Keep tests off the user's cache and device locks."""
+    folder = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLOPLINE_CACHE", str(folder / "cache"))
+        patch.setenv("FLOPLINE_LOCKS", str(folder / "locks"))
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("DVC_NO_ANALYTICS", "1")
+        patch.setenv("DVC_SITE_CACHE_DIR", str(folder / "dvc"))
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "test")
+            patch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+        yield
+
+
+@pytest.fixture
+def flopline(tmp_path, monkeypatch, capfd):
+    """The command, in an empty folder that holds the tests' kernel modules."""
+    for module in (Path(__file__).parent / "kernels").glob("*.py"):
+        shutil.copy(module, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return Flopline(capfd)
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("FLOPLINE_TEST_DATA")
+    if not folder:
+        pytest.skip("FLOPLINE_TEST_DATA does not name a folder with the real samples")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def real_dlmc(test_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    with tarfile.open(test_data / "dlmc-sample.tar.gz") as tar:
+        tar.extractall(folder, filter="data")
+    return folder / "dlmc"

@@ -1,0 +1,137 @@
+"""The pipeline, under real DVC and Git."""
+
+import json
+import shutil
+
+import pytest
+from repository import Repository, ran
+from support import wait_for
+from test_run import gone
+
+from flopline.families import FAMILIES
+
+BENCHES = {f"bench@{family}" for family in FAMILIES}
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    repository = Repository.create(tmp_path_factory.mktemp("measured"))
+    assert repository.repro() == {"fetch", "compile", *BENCHES}
+    repository.prepared()
+    repository.commit()
+    return repository
+
+
+@pytest.fixture
+def repo(measured, tmp_path):
+    return Repository(shutil.copytree(measured.root, tmp_path / "a project"))
+
+
+def would_run(repo):
+    return {stage: why for stage, why in json.loads(repo.run("flopline", "status", "--json"))["stages"].items() if why}
+
+
+def test_a_run_writes_metrics_and_a_rerun_nothing(repo):
+    assert {result["status"] for family in FAMILIES for result in repo.results(family)} == {"ok"}
+    [summary] = [json.loads(file.read_text()) for file in (repo.root / "metrics/summary").iterdir()]
+    assert summary.keys() == {*FAMILIES, "results"} and summary["sparse"]["matrices"] == "generated"
+    assert sum(map(len, summary.values())) <= 32
+    assert would_run(repo) == {} and repo.repro() == set() == repo.repro()
+    assert repo.run("git", "status", "--porcelain") == ""
+    assert not list((repo.root / "build/journal").iterdir())
+
+
+def test_an_edit_reruns_its_own_family(repo):
+    repo.append("conf/gemm/quick.yaml", "# a comment\n")
+    repo.append("conf/mhc/full.yaml", "dtype: float16\n")
+    assert repo.repro() == set()
+    repo.append("conf/mhc/quick.yaml", "dtype: float16\n")
+    assert would_run(repo) == {"bench@mhc": "changed: dtype"}
+    assert repo.repro() == {"bench@mhc"}
+    repo.set(chain={"cases": ["1x8x2", "1x8x3"]})
+    assert repo.repro() == {"compile", "bench@chain"}
+    repo.append("src/flopline/kernels/fp8.py", "# edited\n")
+    assert repo.repro() == {"bench@fp8"}
+    repo.append("probes.py", "# edited\n")
+    assert repo.repro() == {"bench@gemm"}
+
+
+def test_a_budget_or_an_epoch_compiles_and_fetches_nothing(repo):
+    repo.set(epoch=1)
+    assert would_run(repo).keys() == BENCHES
+    repo.set(epoch=0, protocol={"seconds": 0.005})
+    assert repo.repro() == BENCHES
+
+
+def test_another_torch_or_machine_reruns_all_but_fetch(repo, tmp_path):
+    (tmp_path / "site/torch-9.9.dist-info").mkdir(parents=True)
+    (tmp_path / "site/torch-9.9.dist-info/METADATA").write_text("Name: torch\nVersion: 9.9\n")
+    repo.environment["PYTHONPATH"] = str(tmp_path / "site")
+    assert "other libraries" in repo.run("dvc", "repro", "-f", "-s", "bench@mhc", ok=False)
+    assert repo.repro() == {"compile", *BENCHES}
+    assert {result["versions"]["torch"] for result in repo.results("mhc")} == {"9.9"}
+
+    before = repo.metrics()
+    (tmp_path / "site/sitecustomize.py").write_text("import os\nos.cpu_count = lambda: 192\n")
+    assert repo.repro() == {"compile", *BENCHES}
+    assert len(list((repo.root / "metrics/summary").iterdir())) == 2
+    assert before.items() < repo.metrics().items()
+
+
+def test_diffs_across_commits_and_experiments(repo):
+    text = repo.run("dvc", "exp", "run", "-S", "gemm.dtype=float64")
+    assert ran(text) == {"bench@gemm"}
+    repo.commit()
+    [changes] = json.loads(repo.run("dvc", "metrics", "diff", "HEAD~1", "HEAD", "--json")).values()
+    assert changes["gemm.best_float64_gflops"]["new"] > 0 and all(key.startswith("gemm.") for key in changes)
+    assert len(repo.run("dvc", "metrics", "diff", "--all", "HEAD~1", "HEAD").splitlines()) < 35
+    plots = json.loads(repo.run("dvc", "plots", "diff", "HEAD~1", "HEAD", "--json"))
+    assert not plots.get("errors") and len(plots["data"]) == len(FAMILIES)
+    for [plot] in plots["data"].values():
+        assert {point["rev"] for point in plot["content"]["data"]["values"]} == {"HEAD~1", "HEAD"}
+
+
+def test_a_misspelt_key_stops_in_plan(repo):
+    before = repo.metrics()
+    repo.set(mhc={"dtyp": "half"})
+    text = repo.run("dvc", "repro", ok=False)
+    assert "mhc.dtyp" in text and "Traceback" not in text and ran(text) == set() and repo.metrics() == before
+
+
+def test_failures_are_written_named_and_retried(repo):
+    (repo.root / "fail").write_text("7")
+    repo.append("probes.py", "# edited\n")
+    for _ in range(2):
+        assert "FAILED gemm probes.logs on mm/float32/7x4x4" in repo.run("dvc", "repro", ok=False)
+    assert [result["case"]["m"] for result in repo.results("gemm") if result["status"] != "ok"] == [7]
+    (repo.root / "fail").unlink()
+    repo.prepared()
+    assert ran(repo.run("flopline", "retry")) == {"bench@gemm"}
+    assert repo.prepared() == [7] and [result["status"] for result in repo.results("gemm")] == ["ok"] * 10
+
+
+def test_a_killed_run_keeps_the_metrics_and_resumes(repo):
+    before = repo.metrics()
+    (repo.root / "hold").write_text("4")
+    repo.append("probes.py", "# edited\n")
+    dvc = repo.start("dvc", "repro")
+    wait_for((repo.root / "holding").exists)
+    dvc.kill()
+    dvc.communicate()
+    wait_for(lambda: all(gone(int(pid)) for pid in (repo.root / "holding").read_text().split()), 10)
+    assert repo.metrics() == before
+    journal = repo.root / "build/journal/gemm.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-100])
+    (repo.root / "hold").unlink()
+    repo.prepared()
+    assert repo.repro() == {"bench@gemm"}
+    assert repo.prepared() == list(range(3, 11)) and len(repo.results("gemm")) == 10
+
+
+def test_real_matrices_at_all_six_sparsities(repo, test_data):
+    repo.set(dataset={"source": str(test_data / "dlmc-sample.tar.gz")})
+    assert repo.repro() == {"fetch", "bench@sparse"}
+    results = repo.results("sparse")
+    assert {(result["status"], result["case"]["generated"]) for result in results} == {("ok", False)}
+    assert {round(result["case"]["sparsity"], 2) for result in results} == {0.5, 0.7, 0.8, 0.9, 0.95, 0.98}
+    assert len(list((repo.root / "data").rglob("*.smtx"))) == 6
