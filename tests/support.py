@@ -67,8 +67,8 @@ class Flopline:
         return outcome.json
 
 
-def cases_of(family, **settings):
-    return select_cases(validate(settings_type(family), settings, family), Path())
+def cases_of(family, kind="cpu", **settings):
+    return select_cases(validate(settings_type(family), settings, family).on(kind), Path())
 
 
 def problem_of(family, case, place="cpu"):
@@ -78,7 +78,7 @@ def problem_of(family, case, place="cpu"):
 
 
 def built_in(family, name):
-    module, function = SHORT_NAMES[family][name].split(".")
+    module, function = SHORT_NAMES[family][name].rsplit(".", 1)
     return pkgutil.resolve_name(f"flopline.kernels.{module}:{function}")
 
 

@@ -14,7 +14,6 @@ from support import FAST, wait_for
 from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.kernels import SHORT_NAMES
-from flopline.measure import runner
 from flopline.measure.lock import hold_device
 from flopline.results import read_results
 
@@ -27,7 +26,12 @@ SMALL = {
 }
 CONTRACT = """format machine device threads family case kernel measured_at versions protocol status reason seconds
 flops bytes error"""
-NEEDS_ACCELERATOR = set()
+NEEDS_ACCELERATOR = {
+    ("mhc", "tileops"),
+    ("sparse", "semi_structured"),
+    ("fp8", "nki"),
+    ("fp8", "nki_simulated"),
+}
 
 
 @pytest.mark.parametrize("family", SMALL)
@@ -112,7 +116,7 @@ def test_kernels_take_turns_and_each_round_has_fresh_workers(flopline):
 
 def test_kernels_that_do_not_fit_together_run_one_by_one(flopline, monkeypatch):
     [case] = flopline.listed("gemm", "gemm.cases=8x8x8")
-    monkeypatch.setattr(runner.host, "available_memory_bytes", lambda: 1.5 * case["memory_bytes"])
+    monkeypatch.setattr(host, "available_memory_bytes", lambda: 1.5 * case["memory_bytes"])
     assert flopline.run("gemm", "gemm.cases=8x8x8", "gemm.kernels=[probes.first,probes.second]").status == 0
     assert re.fullmatch("A+B+", Path("turns").read_text())
 

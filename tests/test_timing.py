@@ -14,7 +14,6 @@ from flopline.devices import host
 from flopline.devices.cpu import Runtime
 from flopline.measure.conclude import conclude, is_drifting
 from flopline.measure.job import Job, Kernel, Protocol
-from flopline.measure.plausible import Peak, implausible
 from flopline.measure.timing import Sampler, turn_count
 from flopline.measure.trial import Trial
 from flopline.measure.visit import Visit
@@ -134,7 +133,6 @@ def test_a_rate_beyond_the_peak_is_no_result_and_no_best():
     assert (flagged.status, flagged.seconds, flagged.failed) == ("implausible", None, True)
     assert summarise([flagged, result()])["gemm"]["best_float32_gflops"] == 1
     assert concluded([[1e-9]]).status == "implausible"
-    assert implausible(105e9, Peak(100e9, measured=True)) is None
 
 
 def test_a_case_in_the_cache_is_not_shown_as_memory_bandwidth():

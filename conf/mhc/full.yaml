@@ -1,5 +1,5 @@
 # The three cases of TileOPs' bench_mhc_post.py, and batches large enough to show bandwidth.
-kernels: [torch, compiled]
+kernels: [torch, compiled, fused, tileops@cuda]
 cases:
   - {batch: 1, n: 4, c: 1280}
   - {batch: 2, n: 4, c: 1920}

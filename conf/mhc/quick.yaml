@@ -1,5 +1,5 @@
 # Sized for two CPU cores. The first three cases measure call overhead; the last is larger than most caches.
-kernels: [torch, compiled]
+kernels: [torch, compiled, fused]
 cases:
   - {batch: 1, n: 4, c: 1280}
   - {batch: 2, n: 4, c: 1920}

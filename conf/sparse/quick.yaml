@@ -11,3 +11,9 @@ sets:
     layers: [bottleneck_1_block_group1_1_1, bottleneck_3_block_group1_1_1]
     hidden_size: 256
     backward: true
+  two_four:  # 2048x512, for sparse tensor cores
+    device: cuda
+    layers: bottleneck_3_block_group4_1_1
+    two_four: true
+    dtype: float16
+    n: 4096

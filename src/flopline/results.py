@@ -40,10 +40,14 @@ class Result:
     latency: dict[str, Any] | None = None
     interval: list[float] | None = None
     drifting: bool = False
+    roofline: dict[str, Any] | None = None
     measured_at: str
     versions: dict[str, str]
     protocol: dict[str, Any]
     job: str = ""
+    source: str = ""
+    origin: dict[str, Any] = field(default_factory=dict)
+    yardsticks: dict[str, list[float]] = field(default_factory=dict)
     samples: list[list[float]] = field(default_factory=list)
 
     @property
@@ -58,6 +62,11 @@ class Result:
         return self.status in FAILURES or bool(self.latency and self.latency["missed"])
 
     @property
+    def imitated(self) -> bool:
+        """Whether its time says nothing about hardware that has the case's arithmetic."""
+        return "emulated" in self.labels or "simulated" in self.labels
+
+    @property
     def worth_retrying(self) -> bool:
         return self.failed or self.status == "out_of_memory"
 
@@ -67,12 +76,12 @@ def write_results(path: Path, results: Iterable[Result]) -> None:
 
 
 def read_results(path: Path) -> list[Result]:
-    results = []
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                results.append(_parse(line, f"{path}, line {number}"))
-    return results
+    return parse_results(path.read_bytes(), str(path))
+
+
+def parse_results(content: bytes, name: str) -> list[Result]:
+    lines = content.decode("utf-8-sig", errors="replace").split("\n")
+    return [_parse(line, f"{name}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
 
 
 def _parse(line: str, place: str) -> Result:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from flopline.analysis import drift
 from flopline.analysis.frame import timed_frame
 from flopline.analysis.rates import BASELINES
 from flopline.results import Result
@@ -19,7 +20,8 @@ def summarise(results: Sequence[Result]) -> dict[str, Numbers]:
     summary = {}
     for family, headline in HEADLINES.items():
         if len(frame) and len(rows := frame[frame.family == family]):
-            summary[family] = {key: _readable(value) for key, value in headline(rows).items() if pd.notna(value)}
+            numbers = {"score": drift.score([r for r in results if r.family == family]), **headline(rows)}
+            summary[family] = {key: _readable(value) for key, value in numbers.items() if pd.notna(value)}
     failed = sum(result.failed for result in results)
     ok = sum(result.status == "ok" and not result.failed for result in results)
     summary["results"] = {"ok": ok, "failed": failed, "not_run": len(results) - ok - failed}
@@ -37,18 +39,18 @@ def _typical(values: "pd.Series[float]") -> float | None:
 
 def _gemm(rows: pd.DataFrame) -> Numbers:
     best = {f"best_{dtype}_gflops": value for dtype, value in rows.groupby("dtype").gflops.max().items()}
-    return {**best, "typical_gflops": _typical(rows.gflops)}
+    return {**best, "best_shape": rows.name[rows.gflops.idxmax()]}
 
 
 def _sparse(rows: pd.DataFrame) -> Numbers:
     rivals = rows[(rows.kernel != BASELINES["sparse"]) & ~rows.backward]
-    best = rivals.groupby(["op", "name"]).agg({"speedup": "max", "sparsity": "first", "gflops": "max"}).reset_index()
+    best = rivals.groupby(["op", "name"]).agg({"speedup": "max", "sparsity": "first"}).reset_index()
     numbers: Numbers = {"matrices": "generated" if rows.labels.str.contains("generated").any() else "real"}
     for op, levels in {"spmm": (50, 90, 98), "spmv": (90,), "spgemm": (90, 98)}.items():
         for level in levels:
             near = best[(best.op == op) & ((100 * best.sparsity - level).abs() <= 1)]
             numbers[f"{op}_s{level}_vs_dense"] = _typical(near.speedup)
-    return {**numbers, "typical_gflops": _typical(best.gflops)}
+    return numbers
 
 
 def _chain(rows: pd.DataFrame) -> Numbers:
@@ -59,8 +61,10 @@ def _chain(rows: pd.DataFrame) -> Numbers:
 
 
 def _fp8(rows: pd.DataFrame) -> Numbers:
-    prefix = "emulated_" if rows.labels.str.contains("emulated").any() else ""
     quantized, plain = rows[rows.quantization != "none"], rows[rows.quantization == "none"]
+    real = quantized[~quantized.labels.str.contains("emulated|simulated")]
+    prefix = "" if len(real) else "emulated_"
+    quantized = real if len(real) else quantized
     return {
         f"{prefix}gflops": quantized.gflops.max(),
         "error_percent": 100 * quantized.quantization_error.max(),

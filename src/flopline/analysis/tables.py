@@ -4,37 +4,33 @@ import shutil
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from io import StringIO
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from tabulate import tabulate
 
 from flopline.analysis.rates import BASELINES, speedups
 from flopline.results import Result
 
-UNWRAPPED = 1000  # columns, when the output is not a terminal
+MIN_WRAPPED = 24  # columns
 
 
 def table_text(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A column whose title starts with > is aligned right. Cells are never read as markup."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in columns:
-        number = title.startswith(">")
-        table.add_column(
-            Text(title.lstrip(">")), justify="right" if number else "left", overflow="fold", no_wrap=number
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    out = StringIO()
-    Console(file=out, width=shutil.get_terminal_size().columns if sys.stdout.isatty() else UNWRAPPED).print(table)
-    return "".join(line.rstrip() + "\n" for line in out.getvalue().replace("\u2500", "-").splitlines())
+    """A column whose title starts with > is aligned right. In a terminal, the last column wraps if it is text."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    if not cells:
+        return ""
+    widths: list[int | None] | None = None
+    if sys.stdout.isatty() and not columns[-1].startswith(">"):
+        used = sum(max(len(title) + 2, *(len(row[i]) for row in cells)) + 2 for i, title in enumerate(columns[:-1]))
+        if (room := shutil.get_terminal_size().columns - used) >= MIN_WRAPPED:
+            widths = [*[None] * (len(columns) - 1), room]
+    aligned = ["right" if title.startswith(">") else "left" for title in columns]
+    titles = [printable(title.lstrip(">")) for title in columns]
+    return tabulate(cells, titles, disable_numparse=True, colalign=aligned, maxcolwidths=widths) + "\n"
 
 
 def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 def figure(value: float | None) -> str:
@@ -73,6 +69,8 @@ def results_text(results: Sequence[Result]) -> str:
         ">GFLOP/s": [figure(r.seconds and r.flops / r.seconds / 1e9) for r in results],
         ">GB/s": [figure(r.seconds and r.bytes / r.seconds / 1e9) for r in results],
         f">vs {baselines}": [f"{figure(ratio)}x" if ratio else "" for ratio in speedups(results)],
+        ">of roofline": [f"{r.roofline['share']:.0%}" if r.roofline else "" for r in results],
+        "bound": [r.roofline["bound"] if r.roofline else "" for r in results],
         ">error": ["" if r.error is None else f"{r.error:.1e}" for r in results],
         ">lost to FP8": [f"{lost:.2%}" if (lost := r.details.get("quantization_error")) else "" for r in results],
         ">compile": [duration(r.details.get("compile_seconds")) for r in results],

@@ -1,19 +1,22 @@
 """`flopline run`."""
 
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from flopline import console, storage
+from flopline import console, git, storage
 from flopline.analysis import tables
 from flopline.cli.tasks import Task, make_tasks
+from flopline.datasets.download import public_name
 from flopline.errors import BadInput
 from flopline.measure.compiling import compile_models, model_cache
 from flopline.measure.journal import Journal, job_key
@@ -51,7 +54,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _measure(project: Project, tasks: Sequence[Task], journal: Journal, kept: Sequence[Result]) -> Iterator[Result]:
-    seen = set()
+    seen, commit = set(), git.commit(Path.cwd(), "HEAD")
     for threads, alike in groupby(enumerate(tasks, 1), key=lambda numbered: numbered[1].job.threads):
         with Server(worker_environment(threads)) as server:
             for number, task in alike:
@@ -67,7 +70,16 @@ def _measure(project: Project, tasks: Sequence[Task], journal: Journal, kept: Se
                     # Jobs that overlap share their measurements through the journal.
                     if (identity := (keys[result.kernel], result.key)) not in seen:
                         seen.add(identity)
-                        yield result
+                        yield replace(result, origin=result.origin or _origin(task, commit))
+
+
+def _origin(task: Task, commit: str | None) -> dict[str, Any]:
+    """What `compare` needs to say how a case can be measured again. Others can be told from the case itself."""
+    chosen = [x for x in task.overrides if task.job.family == "sparse" and x.startswith(("sparse", "dataset"))]
+    overrides = [
+        re.sub(r"\w+://.*", lambda url: public_name(url[0]), x) for x in chosen if not x.startswith("sparse.kernels")
+    ]
+    return {name: value for name, value in {"commit": commit, "overrides": overrides}.items() if value}
 
 
 def _default_folder(tasks: Sequence[Task], *, overwrite: bool) -> Path:

@@ -17,8 +17,9 @@ from flopline.plan.project import Project
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
     shared = compose(project, arguments.overrides).shared
-    hardware = devices.find(shared.device)
-    threads, versions, found = shared.threads or host.usable_cores(), fingerprint.versions(), devices.survey()
+    hardware = devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
+    threads, versions = shared.threads or host.usable_cores(), fingerprint.versions(hardware)
+    found = devices.survey(shared.neuron.target, shared.neuron.lnc)
     stages = stale_stages(project, arguments.overrides) if project.is_pipeline else {}
     if arguments.json:
         facts = {"machine": hardware.machine, "device": hardware.device, "threads": threads}

@@ -23,16 +23,20 @@ class Task:
     job: Job
     cases: list[Case]
     out: Path | None
+    overrides: Sequence[str] = ()
 
 
-def make_tasks(project: Project, arguments: Sequence[str], *, multirun: bool = False) -> list[Task]:
+def make_tasks(
+    project: Project, arguments: Sequence[str], *, multirun: bool = False, find_kernels: bool = True
+) -> list[Task]:
     """Every job is checked before the first one runs."""
     jobs = overrides.sweep(arguments) if multirun else [list(arguments)]
     shared = set.intersection(*map(set, jobs))
     sources = Sources(project.kernel_folders)
     tasks: list[Task] = []
     for job in jobs:
-        tasks.append(_task(compose(project, job), sources, " ".join(x for x in job if x not in shared)))
+        label = " ".join(x for x in job if x not in shared)
+        tasks.append(replace(_task(compose(project, job), sources, label, find_kernels), overrides=job))
         if sum(len(task.cases) for task in tasks) > MAX_CASES:
             raise BadInput(f"the multirun has more than {MAX_CASES:,} cases; split it over several runs")
     if (threads := max(task.job.threads for task in tasks)) > (cores := host.usable_cores()):
@@ -40,11 +44,11 @@ def make_tasks(project: Project, arguments: Sequence[str], *, multirun: bool = F
     return tasks
 
 
-def _task(config: Config, sources: Sources, label: str) -> Task:
+def _task(config: Config, sources: Sources, label: str, find_kernels: bool) -> Task:
     family, only, out = config.shared.family, config.shared.only, config.shared.out
     if not family:
         raise BadInput(f"say which family to measure, as family=F; choices: {', '.join(FAMILIES)}")
-    plan = plans.plan_bench(config, family, sources)
+    plan = plans.plan_bench(config, family, sources, find_kernels=find_kernels)
     data = _fetched(plans.plan_fetch(config, sources)) if family == "sparse" else Path()
     cases = plan.cases(data)
     if not cases:

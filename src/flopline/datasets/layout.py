@@ -82,6 +82,12 @@ def is_matrix(name: PurePath) -> bool:
     return name.suffix.lower() == ".smtx" and not name.name.startswith(".")
 
 
+def layer_of(name: str) -> str:
+    """A matrix's name without its sparsity, which is a folder's name."""
+    parts = PurePath(name).with_suffix("").parts if name.lower().endswith(".smtx") else PurePath(name).parts
+    return "/".join(part for part in parts if not re.fullmatch(r"0?\.\d+|0", part) or part == parts[-1])
+
+
 def matrix_files(path: Path) -> list[Path]:
     """The file itself, or every matrix below the folder, sorted."""
     if not path.exists():

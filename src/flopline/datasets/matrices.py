@@ -21,6 +21,10 @@ class Matrix:
     generated: bool
 
     @property
+    def layer(self) -> str:
+        return layout.layer_of(self.name)
+
+    @property
     def sparsity(self) -> float:
         return 1 - self.nnz / (self.rows * self.cols)
 

@@ -1,5 +1,6 @@
 """The CPU, inside a worker."""
 
+import math
 import resource
 import sys
 from functools import cached_property
@@ -9,11 +10,13 @@ import psutil
 import torch
 from threadpoolctl import ThreadpoolController
 
-from flopline.devices import host
+from flopline.devices import cores, cpu_ceilings, host, yardsticks
 from flopline.devices.base import Device
+from flopline.devices.ceilings import Ceilings
 from flopline.errors import Unsupported
 
 MEMORY_SHARE = 0.9  # of what is available, beyond which a worker's allocations fail
+LIMIT_SECONDS = 0.5  # for which that limit stands; working it out takes longer than a small case
 
 
 class Runtime(Device):
@@ -28,11 +31,27 @@ class Runtime(Device):
     def configure(self, dtype: str) -> None:
         if dtype == "tf32":
             raise Unsupported("a CPU has no TF32 arithmetic; use float32, or device=cuda")
-        if sys.platform == "linux":
+        if sys.platform == "linux" and self.clock() > self._limited_at + LIMIT_SECONDS:
+            self._limited_at = self.clock()
             # An allocation that is too large then fails in this worker, before the machine runs short.
             limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * host.available_memory_bytes())
             _, hard = resource.getrlimit(resource.RLIMIT_DATA)
             resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
+
+    def open(self) -> None:
+        self._cpus: list[int] = []
+        self._limited_at = -math.inf
+
+    def before_stop(self) -> None:
+        # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.
+        if self.threads > 1 and len(cpus := cores.allowed()) > 1:
+            self._cpus = cpus
+            cores.spread_threads(cpus)
+
+    def after_stop(self) -> None:
+        # Once awake they are left free, as a kernel's own threads may need any of the cores.
+        if self._cpus:
+            cores.free_threads(self._cpus)
 
     def synchronize(self) -> None:
         """A call on the CPU is complete when it returns."""
@@ -40,6 +59,16 @@ class Runtime(Device):
     def evict_cache(self) -> None:
         # Every thread takes part, so each core's own caches are emptied too.
         self._sweep.sum()
+
+    def yardsticks(self) -> dict[str, float]:
+        # With several threads, the other cores are out of reach from here, and the runner samples them all.
+        return yardsticks.here() if self.threads == 1 else {}
+
+    def waited_seconds(self) -> float:
+        return yardsticks.waited_seconds() / self.threads
+
+    def ceilings(self) -> Ceilings:
+        return cpu_ceilings.measure(self.threads, self.hardware.cache_bytes)
 
     def describe(self) -> dict[str, Any]:
         pools = {

@@ -31,6 +31,11 @@ def _read(path: Path) -> str:
         return ""
 
 
+def read(name: str) -> str:
+    """A file of /proc or /sys; empty if it is not there."""
+    return _read(ROOT / name)
+
+
 def cpu() -> Hardware:
     first = _read(ROOT / "proc/cpuinfo").partition("\n\n")[0]
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
@@ -51,11 +56,27 @@ def cpu() -> Hardware:
     )
 
 
+def private_cache_bytes() -> tuple[int, int]:
+    """A core's first-level data cache and its second level."""
+    folders = ROOT.glob("sys/devices/system/cpu/cpu0/cache/index*")
+    sizes = {_read(f / "level"): _read(f / "size") for f in folders if _read(f / "type") != "Instruction"}
+    first, second = (int(sizes.get(level, "").removesuffix("K") or usual) for level, usual in (("1", 32), ("2", 512)))
+    return 1024 * first, 1024 * second
+
+
+def physical_cores() -> list[list[int]]:
+    """The logical CPUs that this process may use, by core."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores: dict[object, list[int]] = {}
+    for cpu in sorted(allowed):
+        siblings = _read(ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings or cpu, []).append(cpu)
+    return list(cores.values())
+
+
 def usable_cores() -> int:
     """Physical cores within this process's affinity and CPU quota. A core's second thread only slows a GEMM."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    cores = {_read(ROOT / f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in allowed}
-    limits = [len(cores)]
+    limits = [len(physical_cores())]
     for group in _control_groups("cpu"):
         version_1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
         if quota := re.fullmatch(r"(\d+) (\d+)", _read(group / "cpu.max") or version_1):

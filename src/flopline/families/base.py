@@ -7,13 +7,15 @@ from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from flopline.errors import BadInput
+from flopline.errors import BadInput, suggest
 from flopline.schema import Many, Model, Text
 
+Kind = Literal["cpu", "cuda", "neuron"]
+KINDS = get_args(Kind)
 MAX_CASES = 100_000
 CHECK_BYTES = 128 * 2**20  # the float64 blocks that a check holds at once
 
@@ -32,6 +34,9 @@ class Case(ABC):
 
     dtype: str
     sweep: Point | None = field(default=None, compare=False)
+    latency_limit_us: float | None = field(default=None, compare=False)
+
+    moves_all_bytes: ClassVar[bool] = True  # whether every correct kernel must touch all of `bytes`
 
     def identity(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
@@ -70,18 +75,30 @@ class FamilySettings(Model):
     kernels: Many[Text]
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
+    def on(self, kind: str) -> Self:
+        """The settings for one kind of device. A kernel written as name@kind is meant for that kind alone."""
+        entries = [kernel.partition("@") for kernel in self.kernels]
+        for name, _, meant in entries:
+            if meant not in ("", *KINDS):
+                raise BadInput(f"kernel {name}@{meant}: there is no such kind of device; {suggest(meant, KINDS)}")
+        kept = tuple(name for name, _, meant in entries if meant in ("", kind))
+        if not kept:
+            raise BadInput(f"none of the kernels {', '.join(self.kernels)} is meant for {kind}")
+        return self.model_copy(update={"kernels": kept})
+
     @abstractmethod
     def expand(self, data: Path) -> Iterable[Case]:
         """Every case, lazily. `data` is the folder that `fetch` filled."""
 
 
 def select_cases(settings: FamilySettings, data: Path, only: str | None = None) -> list[Case]:
-    """The distinct cases whose names contain the pattern `only`, in which * and ? are wildcards."""
+    """The distinct cases that are named `only`, or else whose names contain it; * and ? are wildcards."""
     cases = list(islice(settings.expand(data), MAX_CASES + 1))
     if len(cases) > MAX_CASES:
         raise BadInput(f"the settings give more than {MAX_CASES:,} cases; split them over several runs")
     distinct = dict.fromkeys(cases)
-    return [case for case in distinct if not only or only in case.name or fnmatchcase(case.name, f"*{only}*")]
+    exact = [case for case in distinct if case.name == only]
+    return exact or [case for case in distinct if not only or only in case.name or fnmatchcase(case.name, f"*{only}*")]
 
 
 def written_as(*names: str) -> BeforeValidator:

@@ -36,6 +36,7 @@ class Problem(ABC):
     keywords: dict[str, Any]
     # Operands that preparation may not read. They get new values before the last check.
     varying: tuple[Tensor, ...]
+    may_be_short = False  # set for a device that would otherwise time the transfer of a large output
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

@@ -1,13 +1,17 @@
-"""The double-row algorithm in plain torch, and its unquantised baseline."""
+"""The double-row algorithm in plain torch, torch's scaled matmul, and the unquantised baseline."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from flopline.families.fp8.arithmetic import pack, quantize_blocks
+from flopline.errors import Unsupported
+from flopline.families.fp8.arithmetic import pack, quantize_blocks, quantize_whole
 from flopline.families.fp8.cases import TILE_K, TILE_N
-from flopline.kernels import Call
+from flopline.kernels import Call, with_info
+
+CUDA_MULTIPLE = 16
 
 
 def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: tuple[int, int, int]) -> Call:
@@ -28,7 +32,49 @@ def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: 
             total += (left[:, block] @ columns).to(lhs.dtype).mul_(scales[:, block])
         return total.mul_(rhs_scale)
 
+    return with_info(call, emulated=True)
+
+
+def scaled_rowwise(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, fast_accum: bool = False) -> Call:
+    """A scale for each row and each column. `tiles` means nothing to it."""
+    multiply, right = _scaled_mm(lhs, rhs_quantized, fast_accum)
+    columns = rhs_scale.float().reshape(1, -1)
+    if lhs.dtype != torch.bfloat16 and lhs.is_cuda:
+        raise Unsupported("only bfloat16 output is sure to work with row-wise scales; use fp8.dtype=bfloat16")
+    if not lhs.is_cuda and torch.__version__ < "2.12":
+        raise Unsupported("row-wise scales on the CPU need torch 2.12 or later")
+
+    def call() -> Tensor:
+        values, scales = quantize_blocks(lhs, lhs.shape[1])
+        return multiply(values[:, 0], right, scales.float().reshape(-1, 1), columns)
+
     return call
+
+
+def scaled_tensorwise(
+    lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, rhs: Tensor, fast_accum: bool = False
+) -> Call:
+    """One scale for each operand, so the right one is quantised anew in preparation."""
+    requantized, right_scale = quantize_whole(rhs)
+    multiply, right = _scaled_mm(lhs, requantized, fast_accum)
+
+    def call() -> Tensor:
+        values, scale = quantize_whole(lhs)
+        return multiply(values, right, scale, right_scale)
+
+    return call
+
+
+def _scaled_mm(lhs: Tensor, rhs: Tensor, fast_accum: bool) -> tuple[Callable[..., Tensor], Tensor]:
+    """torch's operator, and rhs in column-major order. CUDA's rules are kept on the CPU too, which has none."""
+    if lhs.device.type not in ("cpu", "cuda"):
+        raise Unsupported("torch's scaled matmul runs on CUDA, or emulated on the CPU")
+    if lhs.is_cuda and torch.cuda.get_device_capability(lhs.device) < (8, 9):
+        raise Unsupported("FP8 needs compute capability 8.9 or later (Ada, Hopper); `double_row` emulates it")
+    if any(side % CUDA_MULTIPLE for side in rhs.shape) or not lhs.is_contiguous():
+        raise Unsupported(f"CUDA's FP8 matmul needs a row-major lhs, and k and n in multiples of {CUDA_MULTIPLE}")
+    # Without out_dtype the result would be FP8.
+    return partial(torch._scaled_mm, out_dtype=lhs.dtype, use_fast_accum=fast_accum), rhs.T.contiguous().T
 
 
 def unquantized(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, rhs: Tensor) -> Call:

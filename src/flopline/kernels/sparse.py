@@ -1,4 +1,4 @@
-"""The libraries' sparse kernels and the dense baseline.
+"""The sparse kernels and the dense baseline.
 
 Converting a pruned operand to the library's format is preparation. Every kernel allocates its output in the
 call, as SciPy cannot do otherwise, and leaves it in the library's own format.
@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from flopline.errors import Unsupported
-from flopline.kernels import Call
+from flopline.kernels import Call, with_info
 
 
 def dense(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
@@ -48,6 +48,44 @@ def scipy_csr(a: Tensor, b: Tensor) -> Call:
         raise Unsupported("SciPy multiplies only float32 and float64, on the CPU")
     left, right = _for_scipy(a), _for_scipy(b)
     return lambda: left @ right
+
+
+def tiled(a: Tensor, b: Tensor, *, threads: int | None = None) -> Call:
+    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
+        raise Unsupported("the tiled kernel multiplies only float32 and float64, on the CPU")
+    from flopline.kernels.tuned import jit, spgemm, spmm  # only this kernel's worker pays for importing numba
+
+    if b.is_sparse_csr:
+        call = spgemm.prepare(a, b, jit.usable_threads(threads))
+    else:
+        multiply, tiling = spmm.prepare(a, b.shape[1] if b.dim() == 2 else 1, jit.usable_threads(threads))
+        shape, new_empty = (len(a), *b.shape[1:]), b.new_empty
+
+        def call() -> Tensor:
+            dense, out = b.contiguous(), new_empty(shape)
+            multiply(dense.data_ptr(), out.data_ptr())
+            return out
+
+        with_info(call, **tiling)
+    call()  # compiles, or loads from the cache
+    return call
+
+
+def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:
+    """The form that sparse tensor cores multiply: two values kept of every four along a row."""
+    if not two_four or b.is_sparse_csr or b.dim() != 2:
+        raise Unsupported("it is for spmm with matrices pruned 2:4; see sparse=two_four")
+    if not a.is_cuda or torch.cuda.get_device_capability(a.device) < (8, 0):
+        raise Unsupported("2:4 sparsity needs CUDA, on Ampere or later")
+    if a.dtype not in (torch.float16, torch.bfloat16):
+        raise Unsupported("torch's 2:4 form is measured in float16 and bfloat16; set sparse.dtype")
+    try:
+        compressed = torch.sparse.to_sparse_semi_structured(a.to_dense())
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # its library is absent, or a side is not a multiple of that library's tile
+        raise Unsupported(str(error)) from None
+    return with_info(partial(torch.mm, compressed, b), library=type(compressed).__name__)
 
 
 def _for_scipy(x: Tensor) -> Any:

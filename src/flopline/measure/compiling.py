@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from flopline import console, storage
@@ -11,9 +11,12 @@ from flopline.measure.crew import Seat
 from flopline.measure.job import Job, Kernel
 from flopline.measure.lock import hold_device
 from flopline.measure.processes import Server, StepFailed
+from flopline.measure.visit import Visit
 from flopline.results import Status
 
 RECORD = "compile.json"
+COMPILING_LIBRARIES = ("torch", "torch-neuronx", "neuronx-cc", "nki")
+NEURON_SECONDS = 4 * 3600  # its compiler takes minutes for the published chain
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,15 @@ def model_cache() -> Path:
     return storage.cache_folder() / "compiled"
 
 
+def compiler_versions(job: Job) -> dict[str, str]:
+    return {name: version for name, version in job.versions.items() if name in COMPILING_LIBRARIES}
+
+
 def model_name(job: Job, kernel: Kernel, case: Case) -> str:
-    """Neither the protocol nor the threads are part of it."""
-    made_with = [kernel.compiler, kernel.source, job.depends_on.get("family"), job.versions, job.options]
-    return storage.digest([case.identity(), job.hardware.machine, made_with])
+    """Neither the protocol, the threads nor the host are part of it."""
+    versions = compiler_versions(job)
+    made_with = [kernel.compiler, kernel.source, job.depends_on.get("family"), versions, job.options]
+    return storage.digest([case.identity(), job.hardware.kind, job.hardware.facts, made_with])
 
 
 def read_record(folder: Path) -> Compiled:
@@ -39,16 +47,29 @@ def read_record(folder: Path) -> Compiled:
     return Compiled(**json.loads((folder / RECORD).read_text()))
 
 
-def compile_models(job: Job, cases: Sequence[Case], server: Server) -> list[Path]:
+def saved_model(models: Path, job: Job, kernel: Kernel, case: Case) -> Path | None:
+    """The folder that a kernel loads from, if it needs one. A failure to compile becomes the step's."""
+    if not kernel.compiler:
+        return None
+    folder = models / model_name(job, kernel, case)
+    record = read_record(folder)
+    if record.status != "ok":
+        raise StepFailed(Visit(status=record.status, reason=record.reason))
+    return folder.absolute()
+
+
+def compile_models(job: Job, cases: Sequence[Case], server: Server, folders: Sequence[str] = ()) -> list[Path]:
     """Compile what the user's cache lacks, and return every model's folder there. Failures are tried again."""
     cache = model_cache()
     models = {cache / model_name(job, k, case): (k, case) for k in job.kernels if k.compiler for case in cases}
     missing = {folder: what for folder, what in models.items() if read_record(folder).status != "ok"}
     if missing:
+        if job.hardware.kind == "neuron":
+            job = replace(job, protocol=job.protocol.model_copy(update={"timeout": NEURON_SECONDS}))
         with hold_device(job.hardware), console.progress(f"compile {job.family}", len(missing)) as advance:
             for folder, (kernel, case) in missing.items():
                 if read_record(folder).status != "ok":  # another run may have made it while this one waited
-                    _compile(Seat(server, job, str(kernel.compiler), ()), case, folder)
+                    _compile(Seat(server, job, kernel.compiler, folders), case, folder)
                 advance(1, case.name)
     return list(models)
 
@@ -58,7 +79,11 @@ def _compile(seat: Seat, case: Case, target: Path) -> None:
         try:
             record = Compiled("ok", seconds=seat.step("compile", case, folder))
         except StepFailed as failure:
-            record = Compiled(failure.visit.status, f"compiling: {failure}")
+            logs = [
+                f"; see {target.name}/{log.relative_to(folder)} among the compiled models"
+                for log in folder.rglob("log*.txt")
+            ]
+            record = Compiled(failure.visit.status, f"compiling: {failure}{''.join(logs[:1])}")
         finally:
             seat.leave()
         storage.write_json(folder / RECORD, asdict(record))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from flopline.devices import cores
 from flopline.errors import BadInput
 from flopline.families import problem_module
 from flopline.measure.job import Job, Kernel
@@ -13,11 +14,17 @@ START_SECONDS = 120  # to open the device and import a kernel's module
 LEAK_BYTES = 256 * 2**20  # a worker that has grown by this much is replaced; torch's CSR @ CSR leaks
 
 
+def cores_for(job: Job) -> list[int]:
+    return cores.choose(job.threads) if job.hardware.kind == "cpu" else []
+
+
 class Seat:
     """A kernel's place in the round. Its worker is replaced whenever it can no longer be trusted."""
 
-    def __init__(self, server: Server, job: Job, path: str, folders: Sequence[str]) -> None:
-        self.server, self.job, self.path, self.folders = server, job, path, folders
+    def __init__(
+        self, server: Server, job: Job, path: str | None, folders: Sequence[str], cpus: Sequence[int] = ()
+    ) -> None:
+        self.server, self.job, self.path, self.folders, self.cpus = server, job, path, folders, cpus
         self.keywords: set[str] = set()
         self.cost_seconds = 0.0
         self._worker: Worker | None = None
@@ -27,9 +34,11 @@ class Seat:
         if not self._worker or not self._worker.alive:
             self._worker = self.server.fork([self.job.hardware.module, problem_module(self.job.family)])
             self._settled_bytes = 0
+            cores.pin(self._worker.pid, self.cpus)
             try:
                 self._worker.step("open", self.job, timeout=START_SECONDS)
-                self.keywords = self._worker.step("load", self.path, self.folders, timeout=START_SECONDS)
+                if self.path:
+                    self.keywords = self._worker.step("load", self.path, self.folders, timeout=START_SECONDS)
             except StepFailed:
                 self.leave()
                 raise
@@ -65,8 +74,8 @@ class Seat:
 
 class Crew:
     def __init__(self, server: Server, job: Job, folders: Sequence[str]) -> None:
-        self.job = job
-        self.seats: dict[Kernel, Seat] = {k: Seat(server, job, k.path, folders) for k in job.kernels}
+        self.job, self.cpus = job, cores_for(job)
+        self.seats: dict[Kernel, Seat] = {k: Seat(server, job, k.path, folders, self.cpus) for k in job.kernels}
 
     def __enter__(self) -> Self:
         return self

@@ -1,14 +1,14 @@
 """One benchmark at a time on a device, across projects and users."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from flopline import console
-from flopline.devices.hardware import Hardware, label
+from flopline import console, devices
+from flopline.devices.hardware import Hardware
 
 
 @contextmanager
@@ -18,13 +18,24 @@ def hold_device(hardware: Hardware) -> Iterator[None]:
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o777)
-    lock = FileLock(folder / f"{label(hardware.device)}.lock", mode=0o666)
+    lock = FileLock(folder / f"{devices.lock_name(hardware)}.lock", mode=0o666)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         console.say(f"Waiting for another benchmark to finish on {hardware.device}")
         lock.acquire(poll_interval=0.5)
     try:
+        if others := devices.other_users(hardware):
+            console.say(f"warning: other processes are using {hardware.device} (PID {', '.join(map(str, others))})")
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def hold_devices(several: Iterable[Hardware]) -> Iterator[None]:
+    """Always in the same order, so that two holders of several cannot wait for each other."""
+    with ExitStack() as stack:
+        for _, hardware in sorted({hardware.device: hardware for hardware in several}.items()):
+            stack.enter_context(hold_device(hardware))
+        yield

@@ -1,6 +1,7 @@
 """Handling what a kernel takes and returns: converting it, fingerprinting it and poisoning it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from flopline.errors import WrongOutput
 
-HASH_STEP_BYTES = 2**26
+HASH_STEP_BYTES = 2**25
 
 
 def as_tensors(output: Any) -> Any:
@@ -27,6 +28,10 @@ def as_tensors(output: Any) -> Any:
         arrays = (torch.from_numpy(array) for array in (csr.indptr, csr.indices, csr.data))
         return torch.sparse_csr_tensor(*arrays, size=csr.shape, check_invariants=False)  # type: ignore[misc,arg-type]
     raise WrongOutput(f"the call returned {type(output).__name__}, not a tensor or an array of numbers")
+
+
+def mapped(function: Callable[[Tensor], Tensor], output: Any) -> Any:
+    return tuple(mapped(function, part) for part in output) if isinstance(output, tuple) else function(output)
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:
@@ -54,11 +59,27 @@ def fingerprint(value: Any) -> str:
     for tensor in _tensors(value):
         for array in _arrays(tensor):
             state.update(repr((tensor.shape, array.shape, array.stride(), array.dtype)).encode())
+            array = array if array.is_cuda else array.cpu()
             as_stored = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
             flat = as_stored.contiguous().view(-1)
             for piece in flat.as_strided(flat.shape, (1,)).view(torch.uint8).split(HASH_STEP_BYTES):
-                state.update(piece.cpu().numpy().data)
+                state.update((checksum(piece) if piece.is_cuda else piece).cpu().numpy().data)
     return state.hexdigest()
+
+
+def checksum(data: Tensor) -> Tensor:
+    """A few numbers that stand for many bytes, computed where they are: copying gigabytes to the host is slow."""
+    whole = len(data) // 4 * 4
+    words = (data[:whole].clone() if data.storage_offset() % 4 else data[:whole]).view(torch.int32)
+    # Each word has an odd random factor of its own, and the sum wraps around.
+    total = (words * _factors(data.device)[: len(words)]).sum()
+    return torch.cat([total[None], data[whole:].long()])
+
+
+@cache
+def _factors(place: torch.device) -> Tensor:
+    generator = torch.Generator(place).manual_seed(0)
+    return torch.randint(2**62, (HASH_STEP_BYTES // 4,), device=place, generator=generator).mul_(2).add_(1)
 
 
 def addresses(output: Any) -> list[int]:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from typing import Any, Self
@@ -33,9 +34,19 @@ THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "import json, sys; before, after = json.loads(sys.argv[1]); "
+    "sys.path[:] = dict.fromkeys(before + sys.path + after); "
     "from flopline.measure.server import main; main(int(sys.argv[2]))"
 )
+
+
+@dataclass(frozen=True)
+class Python:
+    """An interpreter, and the folders that go before and after its own on the import path."""
+
+    executable: str
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
 
 
 class StepFailed(Exception):
@@ -46,14 +57,17 @@ class StepFailed(Exception):
 
 def worker_environment(threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in THREAD_CAPS}
-    return {**ALLOCATOR, **inherited, **dict.fromkeys(THREAD_VARIABLES, str(threads)), "MKL_DYNAMIC": "false"}
+    # A backend that torch loaded by itself could start its runtime in the server, and would not survive the fork.
+    fixed = {"MKL_DYNAMIC": "false", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    return {**ALLOCATOR, **inherited, **dict.fromkeys(THREAD_VARIABLES, str(threads)), **fixed}
 
 
 class Server:
     """Starts on the first request for a worker."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], python: Python | None = None) -> None:
         self.environment = environment
+        self.python = python or Python(sys.executable, tuple(sys.path))
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -65,14 +79,18 @@ class Server:
     def close(self) -> None:
         if self._process:
             self._connection.close()
+            if not self._used:
+                self._process.kill()  # it has no workers to end, and may still be importing
             self._process.wait()
             self._process = None
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._connection, theirs = Pipe()
+        self._used = False
+        paths = json.dumps([self.python.before, self.python.after])
         with theirs:
             return subprocess.Popen(
-                [sys.executable, "-P", "-c", START, json.dumps(sys.path), str(theirs.fileno())],
+                [self.python.executable, "-P", "-c", START, paths, str(theirs.fileno())],
                 env=self.environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -80,18 +98,24 @@ class Server:
                 start_new_session=True,  # out of reach of Ctrl-C, so that it lives to clean up
             )
 
-    def fork(self, preload: Sequence[str]) -> "Worker":
+    def start(self) -> subprocess.Popen[bytes]:
+        """Returns at once, so that several servers can import torch side by side."""
         if self._process and self._process.poll() is not None:
             self.close()
         self._process = self._process or self._start()
+        return self._process
+
+    def fork(self, preload: Sequence[str]) -> "Worker":
+        process, self._used = self.start(), True
         ours, theirs = Pipe()
         try:
             with theirs:
                 self._connection.send(("fork", list(preload)))
-                send_handle(self._connection, theirs.fileno(), self._process.pid)
-                return Worker(self, self._connection.recv(), ours, self._process)
+                send_handle(self._connection, theirs.fileno(), process.pid)
+                return Worker(self, self._connection.recv(), ours, process)
         except (EOFError, ConnectionError):
-            raise BadInput("workers cannot start; the error above says why. Is torch installed?") from None
+            message = f"workers cannot start under {self.python.executable}; the error above says why"
+            raise BadInput(f"{message}. Are torch and Flopline's other requirements installed there?") from None
 
     def end(self, worker: "Worker") -> int:
         """Kill a worker if it still lives, and return its exit code."""

@@ -1,33 +1,36 @@
 """The measuring loop."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flopline import console, storage
-from flopline.devices import host
+from flopline.devices import yardsticks
+from flopline.devices.ceilings import Ceilings
 from flopline.families.base import Case
-from flopline.measure import compiling
+from flopline.measure import compiling, memory, roofline
 from flopline.measure.conclude import conclude
-from flopline.measure.crew import Crew
+from flopline.measure.crew import Crew, Seat
 from flopline.measure.job import Job, Kernel
 from flopline.measure.journal import Journal, entry_key, job_key
 from flopline.measure.lock import hold_device
 from flopline.measure.processes import Server, StepFailed
-from flopline.measure.timing import turn_count
+from flopline.measure.timing import turn_count, typical_yardsticks
 from flopline.measure.visit import Visit
 from flopline.results import Result
 
-MEMORY_SHARE = 0.8  # of what is available, that the workers of a case may plan to use
 # For estimates of the time left only. Real rates differ, but by a like factor within a sweep.
 GUESSED_FLOPS_PER_THREAD = 50e9
+GUESSED_ACCELERATOR_FLOPS = 20e12  # the float64 references take most of the time
 GUESSED_BYTES_PER_SECOND = 1e9  # drawing, fingerprinting and checking, not the call itself
 
 
 def estimate_seconds(job: Job, case: Case) -> float:
     """A rough cost of one round of one kernel."""
     protocol = job.protocol
-    call = case.flops / (GUESSED_FLOPS_PER_THREAD * job.threads)
+    on_cpu = job.hardware.kind == "cpu"
+    call = case.flops / (GUESSED_FLOPS_PER_THREAD * job.threads if on_cpu else GUESSED_ACCELERATOR_FLOPS)
     timed = call * protocol.calls if protocol.calls else max(call, protocol.seconds / protocol.round_count)
     other_calls = 3 + (protocol.warmup_calls or 0)
     return min(protocol.timeout, timed + other_calls * call + case.bytes / GUESSED_BYTES_PER_SECOND)
@@ -51,12 +54,22 @@ class Run:
         """Measure whatever the journal lacks, and return a result for each case and kernel."""
         rounds = range(self.job.protocol.round_count)
         left = sum(self._weight(case) * len(self._due(case, number)) for number in rounds for case in self.cases)
-        if left:
-            with hold_device(self.job.hardware), console.progress(self.job.family, left) as advance:
+        ceilings = roofline.stored_ceilings(self.job)
+        if not left:
+            return self._results(ceilings)
+        with hold_device(self.job.hardware):
+            with console.progress(self.job.family, left) as advance:
                 for number in rounds:
                     self._round(number, advance)
+            results = self._results(ceilings)
+            # The machine may have been busy when its ceilings were measured.
+            if not ceilings or any(result.status == "implausible" for result in results):
+                return self._results(roofline.measure_ceilings(self.job, self.server))
+        return results
+
+    def _results(self, ceilings: Ceilings | None) -> list[Result]:
         return [
-            self._kept_result(case, kernel) or conclude(self.job, kernel, case, self._visits(case, kernel))
+            self._kept_result(case, kernel) or conclude(self.job, kernel, case, self._visits(case, kernel), ceilings)
             for case in self.cases
             for kernel in self.job.kernels
         ]
@@ -73,11 +86,11 @@ class Run:
                 advance(self._weight(case) * len(due), detail)
 
     def _visit(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
-        room = MEMORY_SHARE * host.available_memory_bytes() if kernels else 0
-        if case.memory_bytes > room:
-            reason = f"needs about {case.memory_bytes / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB can be used"
-            yield from ((kernel, Visit(status="out_of_memory", reason=reason)) for kernel in kernels)
-        elif self.job.hardware.exclusive or len(kernels) * case.memory_bytes > room:
+        if not kernels:
+            return
+        if refusal := memory.refusal(self.job, case):
+            yield from ((kernel, refusal) for kernel in kernels)
+        elif not memory.fit_together(self.job, case, len(kernels)):
             for kernel in kernels:
                 yield from self._take_turns(crew, case, [kernel])
                 if len(self.job.kernels) > 1:
@@ -87,21 +100,43 @@ class Run:
 
     def _take_turns(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
         playing = list(kernels)
+        around: dict[Kernel, list[dict[str, float]]] = {kernel: [] for kernel in kernels}
+        latest: dict[str, float] = {}
         for step in ["begin", *["turn"] * turn_count(self.job.protocol), "finish"]:
             for kernel in list(playing):
                 seat = crew.seats[kernel]
                 try:
                     if step == "begin":
                         seat.cost_seconds = 0.0
-                        seat.step(step, case, self._model(case, kernel), self._verified(case, kernel))
-                    elif visit := seat.step(step):
-                        details = {**visit.details, **self._compile_time(case, kernel)}
-                        yield kernel, replace(visit, cost_seconds=seat.cost_seconds, details=details)
+                        model = compiling.saved_model(self.models, self.job, kernel, case)
+                        seat.step(step, case, model, self._verified(case, kernel))
+                    elif step == "turn":
+                        before = latest or self._yardsticks(crew)
+                        seat.step(step)
+                        latest = self._yardsticks(crew)
+                        around[kernel].append({name: (before[name] + latest[name]) / 2 for name in latest})
+                    else:
+                        yield kernel, self._completed(seat.step(step), seat, case, kernel, around[kernel])
                         seat.leave_if_grown()
                 except StepFailed as failure:
                     playing.remove(kernel)
                     yield kernel, failure.visit
             playing.reverse()  # A B, B A: a steady drift then falls on both alike
+
+    def _yardsticks(self, crew: Crew) -> dict[str, float]:
+        """Several threads' cores can be sampled only from here, while every worker is stopped."""
+        return yardsticks.on(crew.cpus) if self.job.hardware.kind == "cpu" and self.job.threads > 1 else {}
+
+    def _completed(self, visit: Visit, seat: Seat, case: Case, kernel: Kernel, around: list[dict[str, float]]) -> Visit:
+        model = compiling.saved_model(self.models, self.job, kernel, case)
+        compiled = {"compile_seconds": compiling.read_record(model).seconds} if model else {}
+        beside = [around[bisect_right(visit.turn_ends, index)] for index in range(len(visit.samples))]
+        return replace(
+            visit,
+            cost_seconds=seat.cost_seconds,
+            details={**visit.details, **compiled},
+            yardsticks=visit.yardsticks or typical_yardsticks(visit.samples, beside),
+        )
 
     def _visits(self, case: Case, kernel: Kernel) -> list[Visit]:
         return self.journal.visits.get(entry_key(self._job_keys[kernel], case), [])
@@ -126,16 +161,3 @@ class Run:
     def _verified(self, case: Case, kernel: Kernel) -> dict[str, list[float]]:
         visits = self._visits(case, kernel)
         return visits[-1].verified if visits else {}
-
-    def _model(self, case: Case, kernel: Kernel) -> Path | None:
-        if not kernel.compiler:
-            return None
-        folder = self.models / compiling.model_name(self.job, kernel, case)
-        record = compiling.read_record(folder)
-        if record.status != "ok":
-            raise StepFailed(Visit(status=record.status, reason=record.reason))
-        return folder.absolute()
-
-    def _compile_time(self, case: Case, kernel: Kernel) -> dict[str, float | None]:
-        folder = self._model(case, kernel)
-        return {"compile_seconds": compiling.read_record(folder).seconds} if folder else {}

@@ -1,44 +1,23 @@
 """One kernel on one case, inside a worker: prepare, check, time, check again."""
 
 import gc
-import inspect
 import json
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
-import torch
 
 from flopline.devices.base import Device
-from flopline.errors import Unsupported, WrongOutput
+from flopline.errors import WrongOutput
 from flopline.families.problem import Problem
 from flopline.measure import outputs
 from flopline.measure.check import check
 from flopline.measure.job import Protocol
-from flopline.measure.timing import Sampler
+from flopline.measure.operands import Operands
+from flopline.measure.timing import Sampler, typical_yardsticks
 from flopline.measure.visit import Visit
-
-
-def named_keywords(function: Callable[..., Any]) -> set[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
-
-
-def prepare(function: Callable[..., Any], problem: Problem, offered: Mapping[str, Any]) -> Any:
-    """Call a kernel with the operands, and with those further values that it names."""
-    parameters = list(inspect.signature(function).parameters.values())
-    named = named_keywords(function) - {p.name for p in parameters[: len(problem.args)] if p.kind != p.KEYWORD_ONLY}
-    if any(p.kind == p.VAR_KEYWORD for p in parameters):
-        named |= problem.keywords.keys()
-    if "grad" in problem.keywords.keys() - named:
-        raise Unsupported("the kernel has no backward pass: it takes no `grad` keyword")
-    values = {**offered, **problem.offered, **problem.keywords}
-
-    def own_view(value: Any) -> Any:
-        # Reshaping this in place, or asking for its gradient, does not reach the checker's tensor.
-        return value.detach() if isinstance(value, torch.Tensor) else value
-
-    return function(*map(own_view, problem.args), **{name: own_view(values[name]) for name in named & values.keys()})
 
 
 class Trial:
@@ -58,39 +37,55 @@ class Trial:
         self.problem, self.device = problem, device
         self.verified = dict(verified or {})
         self.details: dict[str, Any] = {}
-        self._operands = self._fingerprint_operands()
+        self.operands = Operands(problem, device.upload)
+        self._as_made = self.operands.fingerprint()
         start = device.clock()
-        self.call = prepare(function, problem, offered or {})
+        self.call = self.operands.prepare(function, offered or {})
         device.synchronize()
         self.details["prepare_seconds"] = device.clock() - start
         if not callable(self.call):
             raise TypeError(f"a kernel must return a call without arguments, not {type(self.call).__name__}")
+        device.accept(self.call)
         seconds, output = self._call_once()
         self._verify(output, "before timing")
         if not verified:
-            self.details |= problem.details(output)
+            self.details |= problem.details(outputs.mapped(device.download, output))
+        singly = cold or protocol.latency_limit_us is not None  # a cold cache lasts for one call
+        device.adopt(self.call, singly=singly)
+        if device.single_calls:
+            calls = protocol.calls or math.ceil(device.single_calls / protocol.round_count)
+            protocol, singly = protocol.model_copy(update={"calls": calls, "warmup_calls": 0}), True
         outputs.poison(output)
-        self.sampler = Sampler(device, self.call, protocol, cold=cold, first_call_seconds=seconds)
+        self.sampler = Sampler(device, self.call, protocol, cold=cold, singly=singly, first_call_seconds=seconds)
+        self._waited_seconds = self._turn_seconds = 0.0
+        self._turn_ends: list[int] = []
         self._resident_bytes = psutil.Process().memory_info().rss
 
     def take_turn(self, *, warm_machine: bool = False) -> None:
-        gc.disable()
-        try:
+        with _uncollected():
             if not self.sampler.samples:
                 self.sampler.warm_up(machine_too=warm_machine)
+            start, waited = self.device.clock(), self.device.waited_seconds()
             self.sampler.take_turn()
-        finally:
-            gc.enable()
+        self._waited_seconds += self.device.waited_seconds() - waited
+        self._turn_seconds += self.device.clock() - start
+        self._turn_ends.append(len(self.sampler.samples))
+        self.device.after_turn()
+
+    def burst(self, seconds: float) -> float:
+        with _uncollected():
+            return self.sampler.burst(seconds)
 
     def finish(self) -> Visit:
         self.details["warmup_seconds"] = self.sampler.warmup_seconds
         self.details["memory_growth_bytes"] = max(0, psutil.Process().memory_info().rss - self._resident_bytes)
-        conditions = {"timer": self.device.timer, **self.device.describe()}
+        conditions = {"timer": self.device.timer, **(self.device.describe() if self._turn_ends else {})}
         timed = outputs.as_tensors(self.sampler.output)
         self._verify(timed, "in the last timed call")
+        readings = self.device.readings(self.call, self.sampler.protocol.seconds)
         outputs.poison(timed)
-        self.problem.refill()
-        self._operands = self._fingerprint_operands()
+        self.operands.refill()
+        self._as_made = self.operands.fingerprint()
         _, last = self._call_once()
         self._verify(last, "after timing, with new values in the operands")
         conditions["output"] = "reused" if outputs.addresses(last) == outputs.addresses(timed) else "allocated"
@@ -99,7 +94,10 @@ class Trial:
             samples=self.sampler.samples,
             calls=self.sampler.calls,
             verified=self.verified,
-            details=self.details,
+            details={**self.details, **readings.details},
+            yardsticks=readings.yardsticks or typical_yardsticks(self.sampler.samples, self.sampler.yardsticks),
+            turn_ends=self._turn_ends,
+            waiting_share=self._waited_seconds / (self._turn_seconds or 1.0),
             info=_plain(dict(getattr(self.call, "info", {}))),
             conditions=conditions,
         )
@@ -111,16 +109,13 @@ class Trial:
         self.device.synchronize()
         return self.device.clock() - start, outputs.as_tensors(output)
 
-    def _fingerprint_operands(self) -> str:
-        problem = self.problem
-        return outputs.fingerprint((*problem.args, *problem.keywords.values(), *problem.offered.values()))
-
     def _verify(self, output: Any, when: str) -> None:
         # The reference is computed from the operands, so they must be as they were made.
-        if self._fingerprint_operands() != self._operands:
+        if self.operands.fingerprint() != self._as_made:
             raise WrongOutput(f"the kernel changed an operand ({when})")
         # An output that has passed with these very operands needs no second reference.
-        both = self._operands + outputs.fingerprint(output)
+        output = outputs.mapped(self.device.download, output)
+        both = self._as_made + outputs.fingerprint(output)
         if both not in self.verified:
             try:
                 errors = check(self.problem.parts(output))
@@ -128,6 +123,15 @@ class Trial:
                 error.args = (f"{error} ({when})",)
                 raise
             self.verified[both] = [errors.frobenius, errors.worst, errors.limit]
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _plain(info: dict[Any, Any]) -> dict[str, Any]:

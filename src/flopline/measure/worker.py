@@ -12,16 +12,21 @@ from typing import Any
 
 import torch
 
+from flopline import kernels
 from flopline.devices.base import Device
+from flopline.devices.ceilings import Ceilings
 from flopline.errors import Unsupported, WrongOutput
 from flopline.families import problem_module
 from flopline.families.base import Case
 from flopline.families.problem import Problem
 from flopline.measure.job import Job
-from flopline.measure.trial import Trial, named_keywords, prepare
+from flopline.measure.operands import Operands, named_keywords
+from flopline.measure.trial import Trial
 from flopline.measure.visit import Visit
 
 MAX_REASON = 600
+# These come as a plain RuntimeError.
+NO_MEMORY = ("can't allocate memory", "bad_alloc", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
 
 class Steps:
@@ -40,22 +45,31 @@ class Steps:
     def load(self, path: str, folders: Sequence[str]) -> set[str]:
         """Import the kernel, and return the keywords that it names."""
         sys.path[:0] = folders
+        for folder in folders:
+            # Another revision of Flopline lends its kernels. The code that measures them stays the same.
+            if (theirs := Path(folder, "flopline/kernels")).is_dir():
+                kernels.__path__[:] = [str(theirs)]
         module, _, name = path.rpartition(".")
         self.function = pkgutil.resolve_name(f"{module}:{name}")
         return named_keywords(self.function)
 
+    def ceilings(self) -> Ceilings | None:
+        return self.device.ceilings()
+
     def compile(self, case: Case, folder: Path) -> float:
         problem = self._problem(case)
         start = self.device.clock()
-        prepare(self.function, problem, self._offered(case, folder))
+        Operands(problem, lambda operand: operand).prepare(self.function, self._offered(case, folder))
         return self.device.clock() - start
 
     def begin(self, case: Case, compiled: Path | None, verified: dict[str, list[float]]) -> None:
+        self.device.claim()
+        limit = self.job.protocol.latency_limit_us or case.latency_limit_us
         self.trial = Trial(
             self.function,
             self._problem(case),
             self.device,
-            self.job.protocol,
+            self.job.protocol.model_copy(update={"latency_limit_us": limit}),
             cold=self.job.cache == "cold",
             offered=self._offered(case, compiled),
             verified=verified,
@@ -66,19 +80,29 @@ class Steps:
         self.trial.take_turn(warm_machine=not self.warm)
         self.warm = True
 
+    def burst(self, seconds: float) -> float:
+        assert self.trial
+        return self.trial.burst(seconds)
+
     def finish(self) -> Visit:
         assert self.trial
         trial, self.trial = self.trial, None
         named = named_keywords(self.function)
-        return replace(trial.finish(), options={k: v for k, v in self.job.options.items() if k in named})
+        visit = replace(trial.finish(), options={k: v for k, v in self.job.options.items() if k in named})
+        del trial
+        self.device.release()
+        return visit
 
     def _problem(self, case: Case) -> Problem:
         self.device.configure(case.dtype)
         problem: Problem = import_module(problem_module(self.job.family)).Problem(case, self.device.place)
+        problem.may_be_short = self.device.remote
         return problem
 
     def _offered(self, case: Case, compiled: Path | None) -> dict[str, Any]:
-        return {**case.identity(), "threads": self.job.threads, "compiled": compiled, **self.job.options}
+        hardware = self.job.hardware
+        context = {"threads": self.job.threads, "compiled": compiled, hardware.kind: hardware.facts}
+        return {**case.identity(), **context, **self.job.options}
 
 
 def serve(connection: Connection) -> None:
@@ -89,11 +113,15 @@ def serve(connection: Connection) -> None:
         except EOFError:
             return
         try:
+            if name != "open":
+                steps.device.after_stop()
             answer = getattr(steps, name)(*arguments)
         except BaseException as error:  # a kernel may call sys.exit()
             steps.trial = None
             answer = failure(error)
         sys.stdout.flush()
+        if hasattr(steps, "device"):
+            steps.device.before_stop()
         connection.send(answer)
 
 
@@ -103,12 +131,7 @@ def failure(error: BaseException) -> Visit:
         return Visit(status="wrong", reason=text, error=getattr(error, "error", None))
     if isinstance(error, Unsupported | NotImplementedError):  # the second is how torch says it
         return Visit(status="unsupported", reason=text or type(error).__name__)
-    # torch's CPU allocator raises a plain RuntimeError.
-    if (
-        isinstance(error, MemoryError | torch.OutOfMemoryError)
-        or "can't allocate memory" in text
-        or "bad_alloc" in text
-    ):
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(words in text for words in NO_MEMORY):
         return Visit(status="out_of_memory", reason=text or "an allocation failed")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     theirs = [f for f in frames if "site-packages" not in f.filename and "/flopline/measure/" not in f.filename]

@@ -20,7 +20,7 @@ def kept_results(project: Project, family: str) -> Path:
 def run(project: Project, family: str) -> int:
     plan = plans.load(plans.BenchPlan, project.plan(family))
     job = plan.job
-    if (job.hardware, job.versions) != (devices.find(job.hardware.device), fingerprint.versions()):
+    if (job.hardware, job.versions) != (devices.find_again(job.hardware), fingerprint.versions(job.hardware)):
         raise BadInput("the plan was made on other hardware or with other libraries; run `dvc repro` to plan again")
     cases = plan.cases(project.data)
     console.say(f"{family}: {len(cases):,} cases with {', '.join(kernel.name for kernel in job.kernels)}")

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from flopline import devices, storage
 from flopline.devices import host
@@ -29,7 +30,7 @@ def run(project: Project) -> int:
     return 0
 
 
-def _state(project: Project, device: str, read: Iterable[Path]) -> str:
+def _state(project: Project, device: list[Any], read: Iterable[Path]) -> str:
     """Everything that planning looks at, and what it wrote."""
     files = [
         project.root / "params.yaml",
@@ -39,8 +40,9 @@ def _state(project: Project, device: str, read: Iterable[Path]) -> str:
         *project.plan("*").parent.glob("*"),
     ]
     try:
-        outside = [vars(devices.find(device)), storage.stat_digest(read)]
+        hardware = devices.find(*device)
+        outside = [vars(hardware), storage.stat_digest(read)]
     except (BadInput, OSError):
         return ""
-    process = [sys.executable, dict(os.environ), host.usable_cores(), fingerprint.versions()]
+    process = [sys.executable, dict(os.environ), host.usable_cores(), fingerprint.versions(hardware)]
     return storage.digest([stamps.contents(files), outside, process])

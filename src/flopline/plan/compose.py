@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from hydra import compose as hydra_compose
@@ -37,6 +37,13 @@ def _known_device(name: str) -> str:
     return name
 
 
+class NeuronTarget(Model):
+    """By default both are those of the chip that is here."""
+
+    target: Literal["inf2", "trn1", "trn1n", "trn2", "trn3"] | None = None
+    lnc: Literal[1, 2] | None = None
+
+
 class Shared(Model):
     """The settings that belong to no family."""
 
@@ -47,6 +54,7 @@ class Shared(Model):
     only: Text | None = None
     epoch: Count = 0
     protocol: Protocol = Field(default_factory=Protocol)
+    neuron: NeuronTarget = Field(default_factory=NeuronTarget)
     dataset: Source = Field(default_factory=Source)
 
 

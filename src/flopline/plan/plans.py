@@ -15,7 +15,8 @@ from flopline.errors import BadInput
 from flopline.families import problem_module, settings_type
 from flopline.families.base import Case, FamilySettings, select_cases
 from flopline.families.sparse.cases import Settings as SparseSettings
-from flopline.measure.job import Job, Protocol
+from flopline.measure.compiling import compiler_versions
+from flopline.measure.job import Job, Kernel, Protocol
 from flopline.plan import fingerprint
 from flopline.plan.compose import Config
 from flopline.plan.sources import Sources
@@ -60,17 +61,19 @@ def plan_fetch(config: Config, sources: Sources) -> FetchPlan:
     return FetchPlan(source, selection, stamp, sources.digest(["flopline.datasets.fetch"]))
 
 
-def plan_bench(config: Config, family: str, sources: Sources) -> BenchPlan:
-    shared, settings = config.shared, config.families[family]
-    hardware = devices.find(shared.device)
+def plan_bench(config: Config, family: str, sources: Sources, *, find_kernels: bool = True) -> BenchPlan:
+    shared = config.shared
+    hardware = devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
+    settings = config.families[family].on(hardware.kind)
+    names = dict.fromkeys(settings.kernels)
     job = Job(
         family=family,
-        kernels=tuple(sources.kernel(family, name) for name in dict.fromkeys(settings.kernels)),
+        kernels=tuple(sources.kernel(family, name) if find_kernels else Kernel(name, "", "") for name in names),
         hardware=hardware,
         threads=shared.threads or host.usable_cores(),
         protocol=shared.protocol,
         options=settings.options,
-        versions=fingerprint.versions(),
+        versions=fingerprint.versions(hardware),
         environment=fingerprint.environment(),
         depends_on={
             "epoch": shared.epoch,
@@ -103,6 +106,9 @@ def plan_compile(bench: BenchPlan) -> BenchPlan | None:
     reduced = replace(
         job,
         kernels=kernels,
+        hardware=job.hardware.as_target(),
+        threads=1,
+        versions=compiler_versions(job),
         protocol=Protocol(),
         environment={},
         depends_on={"family": job.depends_on["family"]},

@@ -15,6 +15,10 @@ from flopline.measure.job import Kernel
 from flopline.plan.project import PACKAGE
 
 
+class MissingKernel(BadInput):
+    pass
+
+
 class Sources:
     """Looks for modules in `folders` first, then where Python does."""
 
@@ -33,12 +37,17 @@ class Sources:
             raise BadInput(f"{problem}; {suggest(name, short)}, or your own as module.function")
         file = self._find(module)
         if not file:
-            raise BadInput(f"{problem}: there is no module '{module}' in the current folder or the environment")
-        if file.suffix == ".py" and name not in short:
+            raise MissingKernel(f"{problem}: there is no module '{module}' in the current folder or the environment")
+        if file.suffix == ".py" and not (name in short and file.is_relative_to(PACKAGE)):
             names = set(_bound_names(_parse(file)))
             if not names & {function, "*", "__getattr__", "globals"}:
-                raise BadInput(f"{problem}: {file} defines no '{function}'")
+                raise MissingKernel(f"{problem}: {file} defines no '{function}'")
         return Kernel(name, path, self.digest([module]), COMPILERS.get(path))
+
+    def file_of(self, kernel: Kernel) -> Path:
+        file = self._find(kernel.path.rpartition(".")[0])
+        assert file
+        return file.resolve()
 
     def digest(self, modules: Iterable[str]) -> str:
         """Covers the modules, and all that they import from their own package or from `folders`."""
@@ -64,6 +73,8 @@ class Sources:
 
     def _locate(self, module: str) -> Path | None:
         places = [str(PACKAGE.parent)] if module.partition(".")[0] == "flopline" else self.folders + sys.path
+        if module.startswith("flopline.kernels."):  # another revision of Flopline lends its kernels
+            places = [folder for folder in self.folders if Path(folder, "flopline/kernels").is_dir()] or places
         spec = None
         for part in module.split("."):
             spec = PathFinder.find_spec(part, places)

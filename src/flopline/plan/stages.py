@@ -18,7 +18,7 @@ COMPILED_FAMILIES = ("chain", "fp8")
 @dataclass(frozen=True)
 class StagePlans:
     by_stage: dict[str, Any]
-    device: str  # as configured
+    device: list[Any]  # the arguments of devices.find, as configured
     read: list[Path]  # the files and folders, other than the configuration, that went into the plans
 
 
@@ -38,4 +38,5 @@ def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
         "compile": {family: plans.dump(plan) for family, plan in compiles.items() if plan},
         **{family: plans.dump(plan) for family, plan in benches.items()},
     }
-    return StagePlans(by_stage, config.shared.device, sorted(sources.read))
+    shared = config.shared
+    return StagePlans(by_stage, [shared.device, shared.neuron.target, shared.neuron.lnc], sorted(sources.read))

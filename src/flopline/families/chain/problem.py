@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 from flopline.dtypes import DTYPES
 from flopline.families import problem
 from flopline.families.chain.cases import ChainCase
+from flopline.families.chain.margins import margins
 from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
 
@@ -21,8 +22,9 @@ class Problem(problem.Problem):
         dtype = problem.torch_dtype(case.dtype)
         self.x = self.normal("x", (case.batch, case.n, case.n), dtype)
         # An orthogonal weight keeps the signal's size. torch's default one shrinks it to zero by layer 200.
-        q, r = torch.linalg.qr(self.normal("weight", (case.n, case.n), torch.float32))
-        self.weight = (q * r.diagonal().sign()).to(dtype).contiguous()
+        q, r = torch.linalg.qr(self.normal("weight", (case.n, case.n), torch.float32).double())
+        # It holds values that a cast leaves as they are, or the same rounding would add up over the layers.
+        self.weight = (q * r.diagonal().sign()).to(problem.torch_dtype(case.arithmetic)).to(dtype).contiguous()
         # Over the whole chain the bias adds up to about half the input: it shows, yet does not swamp it.
         self.bias = self.normal("bias", (case.n,), dtype) / math.sqrt(4 * case.layers) if case.bias else None
         self.args = (self.x, self.weight, self.bias)
@@ -30,14 +32,19 @@ class Problem(problem.Problem):
         self.keywords = {"layers": case.layers}
 
     def parts(self, output: Any) -> Iterator[Part]:
-        yield Part("output", self._blocks(expect(output, self.x.shape, self.x.dtype)), self._limit(), 1.0)
+        if self.may_be_short and isinstance(output, tuple) and len(output) == 2:
+            references = margins(torch.cat([reference for _, reference in self._blocks(self.x)]).view(self.x.shape))
+            for name, sums, reference in zip(("row sums", "column sums"), output, references, strict=True):
+                yield Part(name, [against(expect(sums, reference.shape, torch.float32), reference)], self._limit(), 1.0)
+        else:
+            yield Part("output", self._blocks(expect(output, self.x.shape, self.x.dtype)), self._limit(), 1.0)
 
     def _limit(self) -> float:
         case = self.case
-        roundoff = DTYPES[case.dtype].roundoff
+        roundoff = DTYPES[case.arithmetic].roundoff
         # The layers' errors are independent, and a layer rounds once or twice, not three times.
-        limit = (problem.sum_limit(case.dtype, case.n) - 0.75 * roundoff) * math.sqrt(case.layers)
-        if case.dtype == "tf32":
+        limit = (problem.sum_limit(case.arithmetic, case.n) - 0.75 * roundoff) * math.sqrt(case.layers)
+        if case.arithmetic == "tf32":
             # The weight is cut short in the same way at every layer, so that error adds up in step.
             limit += 2 * roundoff * case.layers
         return limit
@@ -53,4 +60,4 @@ class Problem(problem.Problem):
             yield against(out[rows], reference)
 
     def details(self, output: Any) -> dict[str, Any]:
-        return {"mean": output.mean(dtype=torch.float32).item()}
+        return {} if isinstance(output, tuple) else {"mean": output.mean(dtype=torch.float32).item()}

@@ -34,6 +34,12 @@ def quantize_blocks(lhs: Tensor, width: int) -> tuple[Tensor, Tensor]:
     return to_fp8(blocks, scale), scale
 
 
+def quantize_whole(values: Tensor) -> tuple[Tensor, Tensor]:
+    """FP8 values, and one float32 scale for them all."""
+    scale = scale_for(values.reshape(-1), 0)[0]
+    return to_fp8(values, scale), scale
+
+
 def pack(rhs: Tensor) -> Tensor:
     """[k, n] -> [k/2, 2n]: each pair of tiles that follow one another along k is put side by side."""
     k, n = rhs.shape

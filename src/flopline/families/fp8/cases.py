@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from flopline.dtypes import DTYPES
 from flopline.families.base import Case, FamilySettings, Point, written_as
-from flopline.schema import Many, Model, Size, Text, dtype_among
+from flopline.schema import Many, Model, Positive, Size, Text, dtype_among
 
 # One tile of Neuron's tensor engine.
 TILE_M, TILE_N, TILE_K = 128, 512, 128
@@ -52,6 +52,7 @@ class Shape(Model):
     k: Size
     n: Size
     tiles: tuple[Size, Size, Size] = (1, 1, 2)
+    latency_limit_us: Positive | None = None
 
     @model_validator(mode="after")
     def _fits_tiles(self) -> Self:
@@ -67,11 +68,16 @@ class Shape(Model):
 
 
 class Settings(FamilySettings):
-    kernels: Many[Text] = ("double_row", "unquantized")
+    kernels: Many[Text] = (
+        *("double_row@cpu", "scaled_rowwise@cuda", "scaled_tensorwise@cuda", "nki@neuron"),
+        "unquantized",
+    )
+    latency_limit_us: Positive | None = None
     dtype: Many[Annotated[str, dtype_among("bfloat16", "float16", "float32")]] = ("bfloat16",)
     cases: Many[Annotated[Shape, written_as("m", "k", "n")]]
 
     def expand(self, data: Path) -> Iterator[Fp8Case]:
         for dtype, shape in product(self.dtype, self.cases):
             point = Point("k block", TILE_K * shape.tiles[2])
-            yield Fp8Case(dtype=dtype, m=shape.m, k=shape.k, n=shape.n, tiles=shape.tiles, sweep=point)
+            sizes, limit = {"m": shape.m, "k": shape.k, "n": shape.n}, self.latency_limit_us or shape.latency_limit_us
+            yield Fp8Case(dtype=dtype, tiles=shape.tiles, sweep=point, latency_limit_us=limit, **sizes)

@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 
 from flopline.families import problem
-from flopline.families.fp8.arithmetic import quantize_blocks, quantize_columns
+from flopline.families.fp8.arithmetic import quantize_blocks, quantize_columns, scale_for, to_fp8
 from flopline.families.fp8.cases import TILE_K, TILE_M, TILE_N, Fp8Case
 from flopline.families.problem import Part, against, expect, spans
 
 # A correct bfloat16 kernel errs by up to 1.1e-2 in a tile; one k tile dropped at k=16384 gives 8.9e-2.
 TILE_LIMIT = 2e-2
 
-# How a kernel may treat the operands: lhs scaled by block and row, lhs left as it is, or both left so.
-SCHEMES = ("blocks", "rhs_only", "none")
+# How a kernel may treat the operands: lhs scaled by block and row, or by row; one scale for each whole operand;
+# lhs left as it is; or both left so.
+SCHEMES = ("blocks", "rows", "tensor", "rhs_only", "none")
 ROWS_AT_ONCE = 4 * TILE_M
 
 
@@ -54,14 +55,19 @@ class Problem(problem.Problem):
 
     def _reference(self, scheme: str, rows: slice, cols: slice) -> Tensor:
         lhs = self.lhs[rows]
-        if scheme == "blocks":
-            values, scale = quantize_blocks(lhs, self.width)
+        rhs, factors = self.rhs_quantized[:, cols], self.rhs_scale[cols].double()
+        if scheme in ("blocks", "rows"):
+            values, scale = quantize_blocks(lhs, self.width if scheme == "blocks" else self.case.k)
             lhs = (values.float() * scale.float()).flatten(1)
-        rhs = (self.rhs if scheme == "none" else self.rhs_quantized)[:, cols]
+        elif scheme == "tensor":
+            left, right = (scale_for(torch.stack(torch.aminmax(whole)), 0) for whole in (self.lhs, self.rhs))
+            lhs, rhs, factors = to_fp8(lhs, left), to_fp8(self.rhs[:, cols], right), left.double() * right.double()
+        elif scheme == "none":
+            rhs, factors = self.rhs[:, cols], torch.ones_like(factors)
         total = torch.zeros(len(lhs), rhs.shape[1], dtype=torch.float64, device=self.device)
         for terms in spans(self.case.k, 2048):
             total.addmm_(lhs[:, terms].double(), rhs[terms].double())
-        return total if scheme == "none" else total.mul_(self.rhs_scale[cols].double())
+        return total.mul_(factors)
 
     def _scheme(self, out: Tensor) -> str:
         """The scheme that a corner of the output is closest to. The whole output must then follow it."""
@@ -86,4 +92,6 @@ class Problem(problem.Problem):
     def details(self, output: Any) -> dict[str, Any]:
         squares = [[part.square().sum().item() for part in block] for _, block in self._tiles("none", output)]
         lost, signal = map(sum, zip(*squares, strict=True))
-        return {"quantization": self._scheme(output), "quantization_error": math.sqrt(lost / signal)}
+        scheme = self._scheme(output)
+        arithmetic = self.case.dtype if scheme in ("rhs_only", "none") else self.case.arithmetic
+        return {"quantization": scheme, "quantization_error": math.sqrt(lost / signal), "arithmetic": arithmetic}

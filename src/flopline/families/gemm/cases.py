@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
-from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.families.base import Case, FamilySettings, Kind, Point, written_as
 from flopline.schema import MAX_SIZE, Many, Model, Size, Text, dtype_among
 
 Form = Literal["mm", "linear", "concat", "bmm"]
@@ -87,6 +87,7 @@ class Sweep(Model):
     start: Size | None = None
     stop: Size | None = None
     step: Size = 1
+    device: Kind | None = None  # the only kind that it is meant for
 
     @model_validator(mode="after")
     def _has_points(self) -> Self:
@@ -126,6 +127,10 @@ class Settings(FamilySettings):
         if not (given or self.cases or self.sweeps):
             raise ValueError("no shapes; set gemm.cases or choose a preset")
         return self
+
+    def on(self, kind: str) -> Self:
+        sweeps = {name: sweep for name, sweep in self.sweeps.items() if sweep.device in (None, kind)}
+        return super().on(kind).model_copy(update={"sweeps": sweeps})
 
     def expand(self, data: Path) -> Iterator[GemmCase]:
         if self.cases:

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -13,11 +13,12 @@ from flopline.datasets.layout import SPARSITIES, Layers, Selection
 from flopline.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
-from flopline.families.base import Case, FamilySettings, Point
+from flopline.families.base import Case, FamilySettings, Kind, Point
 from flopline.schema import Many, Model, Size, Text, dtype_among
 
 Op = Literal["spmm", "spmv", "spgemm"]
 OPS: tuple[Op, ...] = ("spmm", "spmv", "spgemm")
+DType = Annotated[str, dtype_among("float32", "float64", "float16", "bfloat16")]
 DEFAULT_WIDTH = 256  # for a matrix whose layer's real width is unknown
 INDEX_BYTES = 4
 
@@ -35,13 +36,16 @@ class SparseCase(Case):
     generated: bool
     right: str | None  # spgemm's right operand: a matrix's name, or "transpose"
     right_nnz: int | None
+    two_four: bool = False  # the matrix is pruned anew, to exactly two of every four along a row
     path: Path = field(compare=False)
     right_path: Path | None = field(compare=False)  # None for the transpose
     products: int = field(compare=False)  # scalar products of one forward pass
 
+    moves_all_bytes = False  # an empty column leaves a row of the right operand unread
+
     @property
     def name(self) -> str:
-        op = self.op + ("+backward" if self.backward else "")
+        op = self.op + "+backward" * self.backward + "+2:4" * self.two_four
         return f"{op}/{self.dtype}/{self.matrix.removesuffix('.smtx')}/n{self.n}"
 
     @property
@@ -86,11 +90,17 @@ class MatrixSet(Model):
     ops: Many[Op] | None = None
     n: Many[Size] | None = None
     backward: Many[bool] | None = None
+    two_four: bool = False
+
+
+class NamedSet(MatrixSet):
+    dtype: Many[DType] | None = None
+    device: Kind | None = None  # the only kind that it is meant for
 
 
 class Settings(FamilySettings, MatrixSet):
-    kernels: Many[Text] = ("dense", "torch_coo", "torch_csr", "scipy")
-    dtype: Many[Annotated[str, dtype_among("float32", "float64", "float16", "bfloat16")]] = ("float32",)
+    kernels: Many[Text] = ("dense", "torch_coo", "torch_csr", "scipy@cpu", "tiled@cpu", "semi_structured@cuda")
+    dtype: Many[DType] | None = None
     matrices: Text | None = None
     model: Literal["rn50", "transformer"] = "rn50"
     method: Literal[
@@ -102,7 +112,11 @@ class Settings(FamilySettings, MatrixSet):
     ] = "magnitude_pruning"
     sparsities: Many[Annotated[float, Field(ge=0, le=1)]] = SPARSITIES
     needs_real: bool = False
-    sets: dict[str, MatrixSet] = Field(default_factory=dict)
+    sets: dict[str, NamedSet] = Field(default_factory=dict)
+
+    def on(self, kind: str) -> Self:
+        sets = {name: chosen for name, chosen in self.sets.items() if chosen.device in (None, kind)}
+        return super().on(kind).model_copy(update={"sets": sets})
 
     def _sets(self) -> list[MatrixSet]:
         """The preset's sets, unless the matrices are chosen directly."""
@@ -124,6 +138,10 @@ class Settings(FamilySettings, MatrixSet):
                 matrices = matrices_at(Path(self.matrices))
             else:
                 matrices = collection_matrices(data, self._selection([chosen]))
+            if self.two_four or chosen.two_four:
+                found = True
+                yield from self._two_four_cases(chosen, matrices)
+                continue
             for left, right in _pairs(matrices, chosen.hidden_size):
                 found = True
                 yield from self._cases(chosen, left, right)
@@ -133,10 +151,23 @@ class Settings(FamilySettings, MatrixSet):
                 "and one with that many rows"
             )
 
-    def _cases(self, chosen: MatrixSet, left: Matrix, right: Matrix | None) -> Iterator[SparseCase]:
+    def _two_four_cases(self, chosen: MatrixSet, matrices: list[Matrix]) -> Iterator[SparseCase]:
+        """One for each layer, from its least sparse matrix."""
+        layers = {m.layer: m for m in sorted(matrices, key=lambda m: m.nnz) if m.cols % 4 == 0}
+        if not layers:
+            raise BadInput("sparse.two_four: no selected matrix has a multiple of four columns")
+        for _, matrix in sorted(layers.items()):
+            half = replace(matrix, nnz=matrix.rows * matrix.cols // 2)
+            for case in self._cases(chosen, half, None, ["spmm"]):
+                yield replace(case, two_four=True, sweep=Point(f"2:4 {matrix.path.stem} n={case.n}", 0.5))
+
+    def _cases(
+        self, chosen: MatrixSet, left: Matrix, right: Matrix | None, ops: Sequence[Op] = ()
+    ) -> Iterator[SparseCase]:
         width = right.cols if right and chosen.hidden_size else left.width or DEFAULT_WIDTH
         passes = self.backward or chosen.backward or [False]
-        for op, backward, dtype in product(self.ops or chosen.ops or OPS, passes, self.dtype):
+        dtypes = self.dtype or getattr(chosen, "dtype", None) or ["float32"]
+        for op, backward, dtype in product(ops or self.ops or chosen.ops or OPS, passes, dtypes):
             partner = (right or left) if op == "spgemm" else None
             widths = {
                 "spmm": self.n or chosen.n or [width],

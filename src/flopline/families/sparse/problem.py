@@ -21,6 +21,7 @@ Array = Any  # a NumPy array or a SciPy CSR array
 # A reference is quicker to compute densely if the matrix is this small, and no emptier than this.
 DENSE_ELEMENTS = 8 * BLOCK_ELEMENTS
 DENSE_SHARE = 0.01
+DENSE_ELEMENTS_ON_DEVICE = 2**26
 
 
 class Problem(problem.Problem):
@@ -29,8 +30,10 @@ class Problem(problem.Problem):
         self.case = case
         self.dtype = problem.torch_dtype(case.dtype)
         left = _pattern(smtx.read(case.path))
-        self.a = self._with_values("a", left)
+        self.a = self._with_values("a", _two_of_four(left) if case.two_four else left)
         self.varying = ()
+        largest = max(case.m * case.k, case.k * case.n, case.m * case.n)
+        self.checks_densely = device.type != "cpu" and largest <= DENSE_ELEMENTS_ON_DEVICE
         if case.op == "spgemm":
             right = _pattern(smtx.read(case.right_path)) if case.right_path else left.T.tocsr()
             self.b = self._with_values("b", right)
@@ -50,19 +53,45 @@ class Problem(problem.Problem):
 
     def parts(self, output: Any) -> Iterator[Part]:
         case = self.case
+        if self.checks_densely:
+            yield from self._dense_parts(output)
+            return
         a, b = _array(self.a), _array(self.b)
         if not case.backward:
             out = expect(output, self.shape, self.dtype, sparse_too=True)
             yield self._part("output", _product_blocks(out, a, b), _longest_row(a), case.m * case.n)
             return
-        if not isinstance(output, tuple) or len(output) != 2:
-            raise WrongOutput("a backward call must return both gradients, as (grad_a, grad_b)")
-        grad_a = expect(output[0], self.a.shape, self.dtype, sparse_too=True)
-        grad_b = expect(output[1], self.b.shape, self.dtype, sparse_too=True)
+        grad_a, grad_b = self._gradients(output)
         grad, a_t = _array(self.keywords["grad"]), a.T.tocsr()
         yield self._part("grad_a", _sampled_blocks(grad_a, a, grad, b), case.n, case.nnz)
         blocks = _sampled_blocks(grad_b, b, a_t, grad.T) if issparse(b) else _product_blocks(grad_b, a_t, grad)
         yield self._part("grad_b", blocks, _longest_row(a_t), case.right_nnz or case.k * case.n)
+
+    def _gradients(self, output: Any) -> list[Tensor]:
+        if not isinstance(output, tuple) or len(output) != 2:
+            raise WrongOutput("a backward call must return both gradients, as (grad_a, grad_b)")
+        return [
+            expect(got, of.shape, self.dtype, sparse_too=True) for got, of in zip(output, (self.a, self.b), strict=True)
+        ]
+
+    def _dense_parts(self, output: Any) -> Iterator[Part]:
+        """On an accelerator, dense float64 products are far quicker than a trip to the host."""
+        case = self.case
+        a, b = (x.to_dense().double().reshape(len(x), -1) for x in (self.a, self.b))
+        longest_row, longest_column = (int((a != 0).sum(axis).max()) for axis in (1, 0))
+
+        def block(got: Tensor, reference: Tensor, pruned: Tensor | None = None) -> Iterator[Block]:
+            difference = got.to_dense().double().reshape(reference.shape) - reference
+            yield (difference, reference) if pruned is None else (difference[pruned != 0], reference[pruned != 0])
+
+        if not case.backward:
+            out = expect(output, self.shape, self.dtype, sparse_too=True)
+            yield self._part("output", block(out, a @ b), longest_row, case.m * case.n)
+            return
+        (grad_a, grad_b), grad = self._gradients(output), self.keywords["grad"].double().reshape(case.m, -1)
+        yield self._part("grad_a", block(grad_a, grad @ b.T, a), case.n, case.nnz)
+        blocks = block(grad_b, a.T @ grad, b if case.op == "spgemm" else None)
+        yield self._part("grad_b", blocks, longest_column, case.right_nnz or case.k * case.n)
 
     def _part(self, name: str, blocks: Iterator[Block], terms: int, elements: int) -> Part:
         limit = problem.sum_limit(self.case.dtype, terms)
@@ -81,6 +110,13 @@ class Problem(problem.Problem):
 
 def _pattern(read: smtx.Pattern) -> csr_array:
     return csr_array((np.ones(len(read.columns), bool), read.columns, read.offsets), shape=(read.rows, read.cols))
+
+
+def _two_of_four(pattern: csr_array) -> csr_array:
+    """Keep two of every four along a row: the pattern's own where it has them, and otherwise any."""
+    fours = pattern.toarray().reshape(-1, 4)
+    ranks = (fours + np.random.default_rng(0).random(fours.shape, np.float32)).argsort(1).argsort(1)
+    return csr_array((ranks >= 2).reshape(pattern.shape))
 
 
 def _longest_row(matrix: csr_array) -> int:

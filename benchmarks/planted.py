@@ -1,0 +1,50 @@
+"""Built-in kernels of four families with a slowdown planted in them, as real extra work, for calibrate.py.
+
+After each call, `slowed` goes on multiplying and adding for a share of the time that the call took. PLANTED
+lists the shares, which are dealt out by shape. `plain` goes through the same wrapper with a share of zero.
+"""
+
+import os
+import time
+
+from flopline.kernels import chain, gemm, mhc, sparse
+
+
+def plain(*operands, form=None, layers=None):
+    return _with_extra_work(_built_in(operands, form, layers), 0.0)
+
+
+def slowed(*operands, form=None, layers=None):
+    shares = [float(share) for share in os.environ["PLANTED"].split(",")]
+    share = shares[sum(operands[0].shape) % len(shares)]
+    call = _with_extra_work(_built_in(operands, form, layers), share)
+    call.info = {"planted": share}
+    return call
+
+
+def _built_in(operands, form, layers):
+    if form:
+        return gemm.torch_matmul(*operands, form=form)
+    if layers:
+        return chain.eager(*operands, layers=layers)
+    return sparse.torch_csr(*operands) if len(operands) == 2 else mhc.eager(*operands)
+
+
+def _with_extra_work(inner, share):
+    clock, owed = time.perf_counter, 0.0
+
+    def call():
+        nonlocal owed
+        start = clock()
+        output = inner()
+        now = clock()
+        owed += share * (now - start)
+        # What overshoots is taken off the next call's, so that short calls get the exact share too.
+        value = 1.0
+        while owed > 0:
+            value = value * 1.000001 + 0.5
+            then, now = now, clock()
+            owed = max(owed - (now - then), -1e-6)
+        return output
+
+    return call

@@ -1,0 +1,19 @@
+"""`flopline compare`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from flopline.analysis import stored
+from flopline.analysis.compare import compare, differences
+from flopline.cli.verdicts import show
+from flopline.plan.project import Project
+
+
+def main(arguments: Namespace) -> int:
+    root = Project.around(Path.cwd()).root
+    base, new = stored.load(arguments.base, root), stored.load(arguments.new, root)
+    verdicts = compare(base, new, arguments.threshold)
+    notes = [f"base: {base.title}; new: {new.title}", *differences(base.results, new.results)]
+    if (left_out := len(base.results) - sum(verdict.verdict != "added" for verdict in verdicts)) > 0:
+        notes.append(f"{left_out:,} result(s) of the other machine have no counterpart")
+    return show(verdicts, notes, arguments)

@@ -1,0 +1,158 @@
+"""Fixed loops in machine code: for the CPU's ceilings, and as yardsticks of its speed at the moment.
+
+They are written as LLVM instructions and not optimised, so no library's upgrade changes what they execute.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+
+CHAINS = 12  # independent sums: enough to hide an FMA's latency on two ports, and they fit 16 registers
+READ_VECTORS = 8
+
+# Runs `body` for %step from 0 to %steps, %repeats times over. The carried values end in volatile stores, so
+# that none of the work can be dropped.
+TEMPLATE = """
+{declarations}
+define void @loop(ptr %data, i64 %steps, i64 %repeats) {{
+entry:
+  %sink = alloca {kind}
+  br label %outer
+outer:
+  %repeat = phi i64 [0, %entry], [%repeat.next, %again]
+  {outer_phis}
+  br label %inner
+inner:
+  %step = phi i64 [0, %outer], [%step.next, %inner]
+  {inner_phis}
+  %offset = mul i64 %step, {stride}
+  %here = getelementptr i8, ptr %data, i64 %offset
+  {body}
+  %step.next = add i64 %step, 1
+  %more = icmp ult i64 %step.next, %steps
+  br i1 %more, label %inner, label %again
+again:
+  %repeat.next = add i64 %repeat, 1
+  %once.more = icmp ult i64 %repeat.next, %repeats
+  br i1 %once.more, label %outer, label %done
+done:
+  {stores}
+  ret void
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Loop:
+    run: Callable[[int, int, int], None]  # (address of the data, steps, repeats); it releases the GIL
+    stride_bytes: int  # of data that a step moves on by
+    flops_per_step: int
+    engine: object  # owns the code
+
+
+@cache
+def _features() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_host_cpu_features()
+
+
+def vector_bits() -> int:
+    return 512 if _features().get("avx512f") else 256 if _features().get("avx") else 128
+
+
+def has_16_bit_arithmetic() -> bool:
+    x86 = platform.machine() in ("x86_64", "AMD64")
+    return not x86 or any(map(_features().get, ("avx512bf16", "avx512fp16", "amx-bf16")))
+
+
+def filled(size: int) -> tuple[object, int]:
+    """A buffer for the loops and its aligned address. Its values are ordinary ones as float32 and as float64."""
+    data = np.full(size // 4 + 16, 1e-3, np.float32)
+    return data, -(-data.ctypes.data // 64) * 64
+
+
+def copy(target: int, source: int, size: int) -> None:
+    ctypes.memmove(target, source, size)
+
+
+def _build(kind: str, starts: list[str], body: list[str], stride: int, flops: int = 0, declarations: str = "") -> Loop:
+    """The body turns each carried value %v<i>, of type `kind`, into %n<i>."""
+    carried = range(len(starts))
+    text = TEMPLATE.format(
+        declarations=declarations,
+        kind=kind,
+        stride=stride,
+        outer_phis="\n".join(f"%o{i} = phi {kind} [{starts[i]}, %entry], [%n{i}, %again]" for i in carried),
+        inner_phis="\n".join(f"%v{i} = phi {kind} [%o{i}, %outer], [%n{i}, %inner]" for i in carried),
+        body="\n".join(body),
+        stores="\n".join(f"store volatile {kind} %n{i}, ptr %sink" for i in carried),
+    )
+    features = _features().flatten()
+    machine = binding.Target.from_default_triple().create_target_machine(binding.get_host_cpu_name(), features)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
+    engine.finalize_object()
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    return Loop(signature(engine.get_function_address("loop")), stride, flops, engine)
+
+
+def _load(name: str, kind: str, offset: int) -> str:
+    address = f"%{name}.at = getelementptr i8, ptr %here, i64 {offset}"
+    return f"{address}\n%{name} = load volatile {kind}, ptr %{name}.at, align 1"
+
+
+@cache
+def multiply_add(dtype: str, bits: int) -> Loop:
+    """The inner loop of a GEMM: each step reads two vectors and adds their product to twelve sums."""
+    scalar, width = {"float32": ("float", 32), "float64": ("double", 64)}[dtype]
+    lanes = bits // width
+    kind, intrinsic = f"<{lanes} x {scalar}>", f"@llvm.fmuladd.v{lanes}f{width}"
+    # Unlike starts, or the twelve sums would be merged into one.
+    starts = ["<" + ", ".join([f"{scalar} {i}.0"] * lanes) + ">" for i in range(CHAINS)]
+    body = [_load("a", kind, 0), _load("b", kind, bits // 8)]
+    body += [f"%n{i} = call {kind} {intrinsic}({kind} %a, {kind} %b, {kind} %v{i})" for i in range(CHAINS)]
+    declaration = f"declare {kind} {intrinsic}({kind}, {kind}, {kind})"
+    return _build(kind, starts, body, bits // 4, 2 * lanes * CHAINS, declaration)
+
+
+@cache
+def outer_product(bits: int) -> Loop:
+    """A float32 GEMM's innermost loop: two vectors times six broadcast numbers, added to twelve sums."""
+    lanes = bits // 32
+    kind, intrinsic = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
+    body = [_load(f"b{j}", kind, j * bits // 8) for j in range(2)]
+    for i in range(CHAINS // 2):
+        body += [
+            _load(f"s{i}", "float", bits // 4 + 4 * i),
+            f"%one{i} = insertelement {kind} poison, float %s{i}, i32 0",
+            f"%a{i} = shufflevector {kind} %one{i}, {kind} poison, <{lanes} x i32> zeroinitializer",
+        ]
+        body += [
+            f"%n{2 * i + j} = call {kind} {intrinsic}({kind} %a{i}, {kind} %b{j}, {kind} %v{2 * i + j})"
+            for j in range(2)
+        ]
+    declaration = f"declare {kind} {intrinsic}({kind}, {kind}, {kind})"
+    return _build(kind, ["zeroinitializer"] * CHAINS, body, bits // 4 + 32, 2 * lanes * CHAINS, declaration)
+
+
+@cache
+def read() -> Loop:
+    size = vector_bits() // 8
+    kind = f"<{size // 8} x i64>"
+    body = [f"{_load(f'a{i}', kind, i * size)}\n%n{i} = xor {kind} %v{i}, %a{i}" for i in range(READ_VECTORS)]
+    return _build(kind, ["zeroinitializer"] * READ_VECTORS, body, READ_VECTORS * size)
+
+
+@cache
+def scalar() -> Loop:
+    """Loads and integer arithmetic, many to a cycle, as in an interpreter or a sparse kernel."""
+    body = [
+        f"{_load(f'a{i}', 'i64', 8 * i)}\n%s{i} = add i64 %v{i}, %a{i}\n%n{i} = xor i64 %s{i}, %step" for i in range(8)
+    ]
+    return _build("i64", [str(i) for i in range(8)], body, 64)

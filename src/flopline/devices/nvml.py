@@ -1,0 +1,57 @@
+"""A card's sensors, through NVML. Only its queries are called: nothing here changes a setting."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+# The bits of nvmlClocksEventReasons that lower the clock under load.
+THROTTLING = {0x4: "power cap", 0x8: "hardware", 0x20: "temperature", 0x40: "temperature", 0x80: "power brake"}
+SM_CLOCK, MEMORY_CLOCK, GPU_TEMPERATURE = 1, 2, 0
+
+
+@dataclass(frozen=True)
+class Moment:
+    sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    temperature_c: int | None
+    throttled: frozenset[str]
+
+
+class Sensors:
+    """A sensor that the card, the driver or the installation lacks reads as None."""
+
+    def __init__(self, uuid: str) -> None:
+        self._library: Any = None
+        with suppress(ImportError):
+            import pynvml
+
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                self._handle, self._library = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"), pynvml
+
+    def __bool__(self) -> bool:
+        return self._library is not None
+
+    def _ask(self, name: str, *arguments: int) -> Any:
+        query: Callable[..., Any] | None = getattr(self._library, f"nvmlDeviceGet{name}", None)
+        if query:
+            with suppress(self._library.NVMLError):
+                return query(self._handle, *arguments)
+        return None
+
+    def now(self) -> Moment:
+        reasons = self._ask("CurrentClocksEventReasons") or self._ask("CurrentClocksThrottleReasons") or 0
+        return Moment(
+            self._ask("ClockInfo", SM_CLOCK),
+            self._ask("ClockInfo", MEMORY_CLOCK),
+            self._ask("Temperature", GPU_TEMPERATURE),
+            frozenset(name for bit, name in THROTTLING.items() if reasons & bit),
+        )
+
+    def joules(self) -> float | None:
+        millijoules = self._ask("TotalEnergyConsumption")
+        return None if millijoules is None else float(millijoules) / 1000
+
+    def processes(self) -> list[int]:
+        return [process.pid for process in self._ask("ComputeRunningProcesses") or []]

@@ -1,0 +1,62 @@
+"""Reading a Git repository without touching its working tree, index or references."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from flopline.errors import BadInput
+
+
+def run(folder: Path, *arguments: str, given: bytes | None = None, index: Path | None = None) -> bytes:
+    environment = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
+    done = subprocess.run(["git", *arguments], cwd=folder, input=given, capture_output=True, env=environment)
+    if done.returncode:
+        raise BadInput(f"git {arguments[0]}: {' '.join(os.fsdecode(done.stderr).split())}")
+    return done.stdout
+
+
+def _answer(folder: Path, *arguments: str) -> str | None:
+    try:
+        return os.fsdecode(run(folder, *arguments)).removesuffix("\n")
+    except (BadInput, FileNotFoundError):
+        return None
+
+
+def top(folder: Path) -> Path | None:
+    found = _answer(folder, "rev-parse", "--show-toplevel")
+    return Path(found) if found else None
+
+
+def commit(folder: Path, revision: str) -> str | None:
+    """The commit that a revision names. DVC's experiments go by their names too."""
+    found = _answer(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    experiments = found or _answer(folder, "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{revision}")
+    return experiments.split()[0] if experiments else None
+
+
+def files(folder: Path, revision: str, below: str) -> dict[str, str]:
+    """The blob of each file below a path, both relative to `folder`."""
+    listing = os.fsdecode(run(folder, "ls-tree", "-r", "-z", revision, "--", below))
+    entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
+    return {path: facts.split()[2] for facts, path in entries}
+
+
+def blobs(folder: Path, names: Sequence[str]) -> list[bytes]:
+    stream = run(folder, "cat-file", "--batch", given="".join(f"{name}\n" for name in names).encode())
+    contents, position = [], 0
+    for _ in names:
+        start = stream.index(b"\n", position) + 1
+        end = start + int(stream[position:start].split()[2])
+        contents.append(stream[start:end])
+        position = end + 1
+    return contents
+
+
+def check_out_aside(repository: Path, revision: str, target: Path) -> None:
+    """Through an index of its own, so that the repository's stays as it is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        index = Path(scratch, "index")
+        run(repository, "read-tree", revision, index=index)
+        run(repository, "checkout-index", "--all", f"--prefix={target}/", index=index)

@@ -1,0 +1,38 @@
+"""Saving a trace for Neuron. What the SDK's defaults would decide is always said, as they have changed."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flopline.errors import Unsupported
+
+WORK_FOLDER = "work"
+CAST_TYPES = {"bfloat16": "bf16", "float16": "fp16", "tf32": "tf32"}
+
+
+def compiler_arguments(neuron: Mapping[str, Any], cast: str | None, own: Sequence[str]) -> list[str]:
+    """The user's own come last, and therefore win."""
+    casting = ["--auto-cast", "matmult", "--auto-cast-type", CAST_TYPES[cast]] if cast else ["--auto-cast", "none"]
+    cores = ["--logical-nc-config", str(neuron["lnc"])] if neuron["target"] in ("trn2", "trn3") else []
+    return [*casting, "--target", neuron["target"], *cores, *own]
+
+
+def trace(model: Any, inputs: tuple[torch.Tensor, ...], folder: Path, arguments: list[str]) -> Any:
+    import torch_neuronx
+
+    if not hasattr(torch_neuronx, "trace"):
+        raise Unsupported("the native SDK has no tracer; use `eager`, or the traced SDK (torch-neuronx 2.9)")
+    work = (folder / WORK_FOLDER).absolute()
+    work.mkdir()
+    with chdir(folder):  # the compiler writes its log into the current folder
+        return torch_neuronx.trace(
+            model,
+            inputs,
+            compiler_workdir=str(work),
+            compiler_args=arguments,
+            inline_weights_to_neff=True,
+            cpu_backend=True,  # needs no chip, and so holds none
+        )

@@ -1,0 +1,112 @@
+"""FP8 double-row matmul in NKI 0.6, for Trainium2 and later. It keeps to the subset of Python that NKI compiles.
+
+The tensor engine sums over an operand's first axis, and in double-row mode over its second, of two, as well.
+So each block of the left operand is quantised as it lies, by rows, and then transposed tile by tile.
+"""
+
+from typing import Any
+
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+TILE_M = 128
+TILE_N = 512
+TILE_K = 128
+FP8_MAX = 240.0
+SMALLEST_SCALE = 6.2e-5  # for float16, where anything smaller is subnormal
+SMALLEST_WIDE_SCALE = 1.2e-38
+
+
+def quantize_rows(stationary: Any, scale: Any, rows: Any, tiles_k: int) -> None:
+    """rows [128, width] in HBM -> stationary [128 of k, tile, 128 of m] in FP8, and float32 scale [128, 1]."""
+    block = nl.ndarray((TILE_M, tiles_k * TILE_K), dtype=rows.dtype, buffer=nl.sbuf)
+    nisa.dma_copy(dst=block, src=rows)
+    highest = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
+    lowest = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
+    nisa.tensor_reduce(dst=highest, op=nl.maximum, data=block, axis=(1,))
+    nisa.tensor_reduce(dst=lowest, op=nl.minimum, data=block, axis=(1,), negate=True)
+    nisa.tensor_tensor(dst=highest, data1=highest, data2=lowest, op=nl.maximum)
+    # The scale is rounded to the operand's type before it is used. The floor keeps a row of zeros finite.
+    floor = SMALLEST_WIDE_SCALE
+    if rows.dtype == nl.float16:
+        floor = SMALLEST_SCALE
+    rounded = nl.ndarray((TILE_M, 1), dtype=rows.dtype, buffer=nl.sbuf)
+    nisa.tensor_scalar(dst=rounded, data=highest, op0=nl.multiply, operand0=1 / FP8_MAX, op1=nl.maximum, operand1=floor)
+    nisa.tensor_copy(dst=scale, src=rounded)
+    inverse = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
+    nisa.reciprocal(dst=inverse, data=scale)
+    for tile in range(tiles_k):
+        # Scaled in float32 and only then rounded, once. Clipped, as a scale rounded down overshoots the top.
+        scaled = nl.ndarray((TILE_M, TILE_K), dtype=nl.float32, buffer=nl.sbuf)
+        piece = block[0:TILE_M, tile * TILE_K : (tile + 1) * TILE_K]
+        nisa.tensor_scalar(dst=scaled, data=piece, op0=nl.multiply, operand0=inverse, op1=nl.minimum, operand1=FP8_MAX)
+        turned = nl.ndarray((TILE_K, TILE_M), dtype=nl.float32, buffer=nl.psum)
+        nisa.nc_transpose(dst=turned, data=scaled)
+        nisa.tensor_scalar(dst=stationary[0:TILE_K, tile, 0:TILE_M], data=turned, op0=nl.maximum, operand0=-FP8_MAX)
+
+
+def add_block(total: Any, stationary: Any, moving: Any, scale: Any, tiles_k: int) -> None:
+    """total [128, 512] += scale * the product of one block, of which moving is [128 of k, tile, 512 of n]."""
+    product = nl.ndarray((TILE_M, TILE_N), dtype=nl.float32, buffer=nl.psum)
+    for pair in range(tiles_k // 2):
+        nisa.nc_matmul(
+            dst=product,
+            stationary=stationary[0:TILE_K, 2 * pair : 2 * pair + 2, 0:TILE_M],
+            moving=moving[0:TILE_K, 2 * pair : 2 * pair + 2, 0:TILE_N],
+            accumulate=pair > 0,
+            perf_mode=nisa.matmul_perf_mode.double_row,
+        )
+    nisa.scalar_tensor_tensor(dst=total, data=product, op0=nl.multiply, operand0=scale, op1=nl.add, operand1=total)
+
+
+def load_right(moving: Any, packed: Any, block: int, column: int, tiles_k: int) -> None:
+    """One block of one column of tiles. A packed row holds a row of each tile of a pair, side by side."""
+    for pair in range(tiles_k // 2):
+        row = (block * (tiles_k // 2) + pair) * TILE_K
+        source = packed[row : row + TILE_K, 2 * column * TILE_N : 2 * (column + 1) * TILE_N]
+        nisa.dma_copy(dst=moving[0:TILE_K, 2 * pair : 2 * pair + 2, 0:TILE_N], src=source.reshape_dim(1, (2, TILE_N)))
+
+
+@nki.jit  # type: ignore[untyped-decorator]
+def double_row_matmul(lhs: Any, rhs_bits: Any, rhs_scale: Any, tiles_m: int, tiles_n: int, tiles_k: int) -> Any:
+    """lhs [m, k] times the packed FP8 [k/2, 2n], given as bytes, times rhs_scale [128, n], one row repeated.
+
+    The physical cores of a logical one take turns at the blocks of the output.
+    """
+    m, k = lhs.shape
+    n = rhs_scale.shape[1]
+    packed = rhs_bits.view(nl.float8_e4m3)
+    out = nl.ndarray((m, n), dtype=lhs.dtype, buffer=nl.shared_hbm)
+    width = tiles_k * TILE_K
+    across = n // (tiles_n * TILE_N)
+    core, cores = 0, 1
+    if nl.program_ndim() > 0:
+        core, cores = nl.program_id(0), nl.num_programs(0)
+    for index in range(core, m // (tiles_m * TILE_M) * across, cores):
+        first_row, first_column = index // across * tiles_m, index % across * tiles_n
+        totals = nl.ndarray((TILE_M, tiles_m, tiles_n, TILE_N), dtype=nl.float32, buffer=nl.sbuf)
+        nisa.memset(dst=totals, value=0.0)
+        for block in range(k // width):
+            # The right operand's block stays on the chip, and the left one's rows pass by it.
+            moving = nl.ndarray((TILE_K, tiles_n, tiles_k, TILE_N), dtype=nl.float8_e4m3, buffer=nl.sbuf)
+            for j in range(tiles_n):
+                load_right(moving[0:TILE_K, j, 0:tiles_k, 0:TILE_N], packed, block, first_column + j, tiles_k)
+            for i in range(tiles_m):
+                top = (first_row + i) * TILE_M
+                stationary = nl.ndarray((TILE_K, tiles_k, TILE_M), dtype=nl.float8_e4m3, buffer=nl.sbuf)
+                scale = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
+                quantize_rows(stationary, scale, lhs[top : top + TILE_M, block * width : (block + 1) * width], tiles_k)
+                for j in range(tiles_n):
+                    right = moving[0:TILE_K, j, 0:tiles_k, 0:TILE_N]
+                    add_block(totals[0:TILE_M, i, j, 0:TILE_N], stationary, right, scale, tiles_k)
+        for j in range(tiles_n):
+            left = (first_column + j) * TILE_N
+            factors = nl.ndarray((TILE_M, TILE_N), dtype=rhs_scale.dtype, buffer=nl.sbuf)
+            nisa.dma_copy(dst=factors, src=rhs_scale[0:TILE_M, left : left + TILE_N])
+            for i in range(tiles_m):
+                top = (first_row + i) * TILE_M
+                result = nl.ndarray((TILE_M, TILE_N), dtype=lhs.dtype, buffer=nl.sbuf)
+                nisa.tensor_tensor(dst=result, data1=totals[0:TILE_M, i, j, 0:TILE_N], data2=factors, op=nl.multiply)
+                nisa.dma_copy(dst=out[top : top + TILE_M, left : left + TILE_N], src=result)
+    return out

@@ -1,0 +1,49 @@
+"""mHC-post in one pass, in Triton. Each program reads a piece of x once and writes it to all n outputs."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from flopline.kernels import Call, with_info
+
+# (elements of a program, warps). A thread moves 16 bytes at a time from 8 elements up.
+CHOICES = ((512, 2), (256, 1), (512, 1), (1024, 4), (1024, 2), (2048, 8), (2048, 4), (4096, 8), (128, 4), (256, 4))
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def post(x: Any, h: Any, residual: Any, out: Any, c: Any, N: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    pieces = tl.cdiv(c, BLOCK)
+    row = (tl.program_id(0) // pieces).to(tl.int64)
+    columns = (tl.program_id(0) % pieces) * BLOCK + tl.arange(0, BLOCK)
+    inside = columns < c
+    layer = tl.load(x + row * c + columns, mask=inside).to(tl.float32)
+    for i in tl.range(N, loop_unroll_factor=8):
+        at = (row * N + i) * c + columns
+        mixed = tl.load(h + row * N + i) * layer + tl.load(residual + at, mask=inside).to(tl.float32)
+        tl.store(out + at, mixed.to(out.dtype.element_ty), mask=inside)
+
+
+def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, tune: bool) -> Call:
+    (batch, n), c = h_post.shape, x_layer_out.shape[1]
+    out = torch.empty_like(x_res)
+
+    def launch(block: int, warps: int) -> Tensor:
+        grid = (batch * triton.cdiv(c, block),)
+        # Without fusing, the product is rounded before the sum, as in plain torch.
+        post[grid](x_layer_out, h_post, x_res, out, c, N=n, BLOCK=block, num_warps=warps, enable_fp_fusion=False)
+        return out
+
+    fitting = [choice for choice in CHOICES if choice[0] <= max(512, triton.next_power_of_2(c))]
+    block, warps = min(fitting, key=lambda choice: _milliseconds(partial(launch, *choice))) if tune else CHOICES[0]
+    call = partial(launch, block, warps)
+    call()
+    return with_info(call, block=block, warps=warps, tuned=tune)
+
+
+def _milliseconds(call: Call) -> float:
+    found: float = triton.testing.do_bench(call, warmup=5, rep=20, return_mode="median")
+    return found

@@ -1,0 +1,177 @@
+"""Vector registers as values in numba code. Memory is named by plain addresses, which cost nothing to pass.
+
+A tile is a few vectors. Its shape is given by the *type* of a `form`, so that numba compiles for each shape.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+# How 16-bit numbers, which NumPy and numba lack, are named in a form.
+STORED_AS = {"bfloat16": np.uint16, "float16": np.int16}
+
+
+def form(dtype: str, lanes: int, vectors: int = 1) -> tuple[Any, ...]:
+    """An empty array's type carries the number type; its dimensions, log2 of the lanes and the vectors."""
+    kind = STORED_AS.get(dtype, dtype)
+    return np.empty((0,) * lanes.bit_length(), kind), np.empty((0,) * vectors, kind)
+
+
+class Tile(types.Type):  # type: ignore[misc]
+    def __init__(self, of: Any) -> None:
+        self.stored, self.lanes, self.vectors = of[0].dtype, 2 ** (of[0].ndim - 1), of[1].ndim
+        self.scalar = ir.DoubleType() if self.stored == types.float64 else ir.FloatType()
+        self.vector = ir.VectorType(self.scalar, self.lanes)
+        self.vector_bytes = self.lanes * self.stored.bitwidth // 8
+        super().__init__(f"Tile({self.stored}, {self.lanes}, {self.vectors})")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(tile.vector, tile.vectors))
+
+
+def _gather(builder: Any, tile: Tile, vectors: list[Any]) -> Any:
+    return cgutils.pack_array(builder, vectors, tile.vector)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, I32(0))
+    return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(I32, lanes), None))
+
+
+def _places(builder: Any, tile: Tile, address: Any, last: Any) -> list[Any]:
+    """The vectors follow one another, but the last is `last` bytes in, so that it may overlap its neighbour."""
+    kind = ir.VectorType(I16, tile.lanes) if tile.stored.bitwidth == 16 else tile.vector
+    start = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    offsets = [I64(index * tile.vector_bytes) for index in range(tile.vectors - 1)] + [last]
+    return [builder.bitcast(builder.gep(start, [offset]), kind.as_pointer()) for offset in offsets]
+
+
+def _widen(builder: Any, tile: Tile, stored: Any) -> Any:
+    if tile.stored == types.int16:
+        return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), tile.lanes)), tile.vector)
+    if tile.stored == types.uint16:
+        words = ir.VectorType(I32, tile.lanes)
+        return builder.bitcast(builder.shl(builder.zext(stored, words), words([16] * tile.lanes)), tile.vector)
+    return stored
+
+
+def _narrow(builder: Any, tile: Tile, vector: Any) -> Any:
+    halves, words = ir.VectorType(I16, tile.lanes), ir.VectorType(I32, tile.lanes)
+    if tile.stored == types.int16:
+        return builder.bitcast(builder.fptrunc(vector, ir.VectorType(ir.HalfType(), tile.lanes)), halves)
+    if tile.stored != types.uint16:
+        return vector
+    one, sixteen, almost_half, nan = (words([value] * tile.lanes) for value in (1, 16, 0x7FFF, 0x7FC0))
+    bits = builder.bitcast(vector, words)
+    odd = builder.and_(builder.lshr(bits, sixteen), one)  # ties go to the even neighbour
+    rounded = builder.lshr(builder.add(builder.add(bits, almost_half), odd), sixteen)
+    return builder.trunc(builder.select(builder.fcmp_unordered("uno", vector, vector), nan, rounded), halves)
+
+
+@intrinsic
+def zeros(context: Any, of: Any) -> Any:
+    tile = Tile(of)
+    return tile(of), lambda _, builder, __, ___: _gather(builder, tile, [tile.vector(None)] * tile.vectors)
+
+
+@intrinsic
+def vector_bytes(context: Any, of: Any) -> Any:
+    return types.int64(of), lambda *_: I64(Tile(of).vector_bytes)
+
+
+@intrinsic
+def tile_bytes(context: Any, of: Any) -> Any:
+    return types.int64(of), lambda *_: I64(Tile(of).vector_bytes * Tile(of).vectors)
+
+
+@intrinsic
+def load(context: Any, of: Any, address: Any, last: Any) -> Any:
+    tile = Tile(of)
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        places = _places(builder, tile, *values[1:])
+        return _gather(builder, tile, [_widen(builder, tile, builder.load(place, align=1)) for place in places])
+
+    return tile(of, types.int64, types.int64), generate
+
+
+def _storer(streaming: bool) -> Any:
+    def define(context: Any, tile: Any, address: Any, last: Any) -> Any:
+        def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+            for index, place in enumerate(_places(builder, tile, *values[1:])):
+                vector = _narrow(builder, tile, builder.extract_value(values[0], index))
+                done = builder.store(vector, place, align=tile.vector_bytes if streaming else 1)
+                if streaming:
+                    done.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+        return types.void(tile, types.int64, types.int64), generate
+
+    return intrinsic(define)
+
+
+store = _storer(streaming=False)
+stream = _storer(streaming=True)  # past the caches, to an aligned address; end with fence()
+
+
+@intrinsic
+def fence(context: Any) -> Any:
+    def generate(_: Any, builder: Any, *__: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        pointer = builder.inttoptr(values[0], ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, I32(0), I32(2), I32(1)])  # to read, into the second level, as data
+
+    return types.void(types.int64), generate
+
+
+def _multiply_adder(fused: bool) -> Any:
+    def define(context: Any, factor: Any, tile: Any, addend: Any) -> Any:
+        def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+            spread, flags = _splat(builder, values[0], tile.lanes), ("contract",) if fused else ()
+            pairs = ([builder.extract_value(value, i) for value in values[1:]] for i in range(tile.vectors))
+            sums = [builder.fadd(builder.fmul(spread, x, flags=flags), y, flags=flags) for x, y in pairs]
+            return _gather(builder, tile, sums)
+
+        return tile(types.float64 if tile.stored == types.float64 else types.float32, tile, tile), generate
+
+    return intrinsic(define)
+
+
+multiply_add = _multiply_adder(fused=True)
+multiply_then_add = _multiply_adder(fused=False)  # rounds twice, as two of torch's operators do
+
+
+@intrinsic
+def pointer(context: Any, address: Any, like: Any) -> Any:
+    """To numbers of an array's type, or of a type such as np.int32."""
+    kind = types.CPointer(like.dtype)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(kind))
+
+    return kind(types.int64, like), generate
+
+
+@intrinsic
+def move(context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        places = (builder.inttoptr(value, ir.IntType(8).as_pointer()) for value in values[:2])
+        cgutils.raw_memmove(builder, *places, values[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
