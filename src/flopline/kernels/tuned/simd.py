@@ -93,6 +93,21 @@ def tile_bytes(context: Any, of: Any) -> Any:
 
 
 @intrinsic
+def element_bytes(context: Any, of: Any) -> Any:
+    return types.int64(of), lambda *_: I64(Tile(of).stored.bitwidth // 8)
+
+
+@intrinsic
+def opaque(context: Any, value: Any) -> Any:
+    """The value itself, hidden from the optimiser. That keeps it from unrolling a loop that is mostly short."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def load(context: Any, of: Any, address: Any, last: Any) -> Any:
     tile = Tile(of)
 

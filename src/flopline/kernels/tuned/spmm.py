@@ -16,6 +16,7 @@ from flopline.kernels.tuned.packing import FIRST, LAST
 
 LINE_BYTES = 64
 PAGE_BYTES = 4096
+ROWS_AHEAD = 6
 
 # The positions in a job, which is one array, as every argument adds to the cost of a call.
 N, PANELS, PIECE_ROWS, ROW_PARTS, PIECES, THREADS, USED_COUNT, SCRATCH, SCRATCH_BYTES = range(9)
@@ -35,7 +36,7 @@ def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
     if not tiling.piece_rows and a.shape[1] * n >= 2**32:
         raise Unsupported("the dense operand has more than 2**32 elements")
     packed = packing.pack(row_offsets, columns, values, n, tiling)
-    pieces = (len(packed.starts) - 1) // tiling.row_parts
+    pieces = (len(packed.starts) - 1) // tiling.row_parts // 4
     scratch_rows = tiling.piece_rows + (int(np.diff(packed.part_rows).max()) if pieces > 1 else 0)
     scratch_bytes = (scratch_rows * tiling.vectors * tiling.lanes * values.itemsize // PAGE_BYTES + 1) * PAGE_BYTES
     scratch = torch.zeros(tiling.threads * scratch_bytes, dtype=torch.uint8)  # torch aligns to a cache line
@@ -54,16 +55,14 @@ def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
 @compiled()
 def _share(job: Any, form: Any, b: int, out: int, thread: int) -> None:
     """One thread's share of the (part, panel) tasks."""
-    size, width = form[0].itemsize, simd.tile_bytes(form)
-    stride, in_order = job[N] * size, width - simd.vector_bytes(form)
+    width = simd.tile_bytes(form)
+    stride, in_order = job[N] * simd.element_bytes(form), width - simd.vector_bytes(form)
     last = min(in_order, stride - simd.vector_bytes(form))
-    runs, offsets = simd.pointer(job[RUNS], np.int32), simd.pointer(job[OFFSETS], np.uint32)
     starts, part_rows, used = (
         simd.pointer(job[STARTS], job),
         simd.pointer(job[PART_ROWS], job),
         simd.pointer(job[USED], job),
     )
-    values = simd.pointer(job[VALUES], form[0])
     piece_rows, pieces, tasks = job[PIECE_ROWS], job[PIECES], job[ROW_PARTS] * job[PANELS]
     copy = job[SCRATCH] + thread * job[SCRATCH_BYTES]
     for task in range(tasks * thread // job[THREADS], tasks * (thread + 1) // job[THREADS]):
@@ -72,25 +71,51 @@ def _share(job: Any, form: Any, b: int, out: int, thread: int) -> None:
         column = max(0, min(task % job[PANELS] * width, stride - width))
         sums = copy + (piece_rows - part_rows[part]) * width
         for piece in range(pieces):
-            source, source_last = b + column, last
+            first_used = piece * piece_rows
+            for row in range(min(piece_rows, job[USED_COUNT] - first_used)):
+                # Rows lie too far apart for the processor to guess the next.
+                ahead = b + column + used[min(first_used + row + ROWS_AHEAD, job[USED_COUNT] - 1)] * stride
+                for line in range(0, width + 1, LINE_BYTES):
+                    simd.prefetch(ahead + line)
+                simd.store(
+                    simd.load(form, b + column + used[first_used + row] * stride, last), copy + row * width, in_order
+                )
+            # Runs of like flags follow one another, and each kind gets a loop of its own.
+            at = 4 * (part * pieces + piece)
+            target = (out + column, stride, last)
+            scratch = (sums, width, in_order)
             if piece_rows:
-                for row in range(min(piece_rows, job[USED_COUNT] - piece * piece_rows)):
-                    address = source + used[piece * piece_rows + row] * stride
-                    simd.store(simd.load(form, address, last), copy + row * width, in_order)
-                source, source_last = copy, in_order
-            first, end = starts[part * pieces + piece], starts[part * pieces + piece + 1]
-            position = np.int64(runs[3 * first - 1]) if first else np.int64(0)
-            for run in range(first, end):
-                row, flags, stop = runs[3 * run], runs[3 * run + 1], runs[3 * run + 2]
-                total = simd.zeros(form) if flags & FIRST else simd.load(form, sums + row * width, in_order)
-                while position < stop:
-                    dense = simd.load(form, source + offsets[position] * size, source_last)
-                    total = simd.multiply_add(values[position], dense, total)
-                    position += 1
-                if flags & LAST:
-                    simd.store(total, out + row * stride + column, last)
-                else:
-                    simd.store(total, sums + row * width, in_order)
+                source = (copy, in_order)
+                _runs(job, form, starts[at], starts[at + 1], source, sums, scratch)
+                _runs(job, form, starts[at + FIRST], starts[at + FIRST + 1], source, None, scratch)
+                _runs(job, form, starts[at + LAST], starts[at + LAST + 1], source, sums, target)
+            _runs(
+                job,
+                form,
+                starts[at + 3],
+                starts[at + 4],
+                (copy, in_order) if piece_rows else (b + column, last),
+                None,
+                target,
+            )
+
+
+@compiled()
+def _runs(job: Any, form: Any, first: int, end: int, source: Any, sums: int | None, target: Any) -> None:
+    """Add up some runs, starting from `sums` or from zero."""
+    runs, offsets = simd.pointer(job[RUNS], np.int32), simd.pointer(job[OFFSETS], np.uint32)
+    values, width = simd.pointer(job[VALUES], form[0]), simd.tile_bytes(form)
+    position = np.int64(runs[2 * first - 1]) if first else np.int64(0)
+    for run in range(first, end):
+        row, stop = runs[2 * run], runs[2 * run + 1]
+        total = (
+            simd.zeros(form) if sums is None else simd.load(form, sums + row * width, width - simd.vector_bytes(form))
+        )
+        while position < stop:
+            address = simd.opaque(source[0] + offsets[position] * simd.element_bytes(form))
+            total = simd.multiply_add(values[position], simd.load(form, address, source[1]), total)
+            position += 1
+        simd.store(total, target[0] + row * target[1], target[2])
 
 
 @compiled(parallel=True)
