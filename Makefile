@@ -1,30 +1,28 @@
 PYTHON ?= python3
-# Extra arguments for pip, such as an index that holds another build of torch.
+# The environment to install into. One that exists is used as it is, and keeps its torch.
+VENV ?= .venv
+# Such as cuda,models
+EXTRAS ?=
+# For pip, such as an index that holds another build of torch.
 PIP_ARGS ?=
 
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+INSTALL = PYTHON='$(PYTHON)' sh scripts/install.sh "$(VENV)"
+IN_VENV = PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
 
 .PHONY: repro test lint
 
-repro: .venv/installed
-	.venv/bin/dvc repro
+repro:
+	@$(INSTALL) "$(EXTRAS)" $(PIP_ARGS)
+	@# DVC needs a Git repository, which a source archive is not.
+	@git rev-parse --git-dir >/dev/null 2>&1 && ! git check-ignore -q dvc.yaml || git init -q
+	$(IN_VENV) dvc repro
 
 test: lint
-	.venv/bin/pytest -n 2 --dist loadfile
+	$(IN_VENV) pytest -n 2 --dist loadfile
 
-lint: .venv/installed-dev
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports
-
-.venv/bin/python:
-	$(PYTHON) -m venv .venv
-
-.venv/installed: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python -m pip install -c constraints.txt $(PIP_ARGS) -e .
-	touch $@
-
-.venv/installed-dev: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python -m pip install -c constraints.txt $(PIP_ARGS) -e '.[dev]'
-	touch $@ .venv/installed
+lint:
+	@$(INSTALL) dev $(PIP_ARGS)
+	$(IN_VENV) ruff check .
+	$(IN_VENV) ruff format --check .
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports

@@ -44,6 +44,15 @@ stages:
       - build/raw/chain.jsonl
       - build/raw/fp8.jsonl
       - build/raw/mhc.jsonl
+    outs:
+      - build/outcome.txt:
+          cache: false
+  # It writes build/report.html, which must outlive the failure that this stage reports.
+  report:
+    cmd: python stages/report.py
+    always_changed: true
+    deps:
+      - build/outcome.txt
 
 metrics:
   - metrics/summary

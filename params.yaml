@@ -15,6 +15,7 @@ gemm:
   dtype: null
   kernels: null
   cases: null
+  file: null  # a CSV or TSV of your own shapes
 sparse:
   preset: quick
   dtype: null

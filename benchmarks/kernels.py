@@ -36,11 +36,14 @@ int main() {
         {
             volatile float seed = 1e-3f;
             vector sums[12], x = (vector){0} + seed, y = x + 1;
+            #pragma GCC unroll 12
             for (int i = 0; i < 12; i++) sums[i] = x * (float)i;
             for (long step = 0; step < (long)steps; step++)
                 #pragma GCC unroll 12
                 for (int i = 0; i < 12; i++) sums[i] = sums[i] * x + y;
-            for (int i = 0; i < 12; i++) { volatile vector kept = sums[i]; }
+            #pragma GCC unroll 12
+            for (int i = 0; i < 12; i++)
+                for (int lane = 0; lane < BYTES / 4; lane++) seed += sums[i][lane];
         }
         double rate = omp_get_max_threads() * steps * 12 * 2 * (BYTES / 4) / (omp_get_wtime() - start);
         if (rate > best) best = rate;

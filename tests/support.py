@@ -1,6 +1,7 @@
 """Helpers for the tests."""
 
 import json
+import os
 import pkgutil
 import time
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from flopline.cli.main import main
 from flopline.datasets import smtx
@@ -123,6 +125,12 @@ def result(**fields):
         "protocol": {"timer": "host_clock", "cache": "warm"},
     }
     return Result(**{**defaults, **fields})
+
+
+def need(present, reason):
+    """Skip without something, unless FLOPLINE_TEST_EVERYTHING says that it must be there."""
+    if not present:
+        (pytest.fail if os.environ.get("FLOPLINE_TEST_EVERYTHING") else pytest.skip)(reason)
 
 
 def wait_for(condition, seconds=90):

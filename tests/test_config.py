@@ -98,7 +98,7 @@ def test_ways_to_write_one_shape(flopline, overrides):
         ("family=fp8 fp8.cases={m:128,k:384,n:512,tiles:[1,1,3]}", ["even"]),
         ("family=sparse sparse.ops=spam", ["sparse.ops", "spam"]),
         ("family=sparse sparse.matrices=absent", ["absent does not exist"]),
-        ("family=sparse sparse.matrices=.", ["no .smtx file"]),
+        ("family=sparse sparse.matrices=.", ["no matrix", ".smtx"]),
         ("family=sparse sparse.hidden_size=7", ["side of 7"]),
         ("family=sparse sparse.hidden_size=147", ["hidden_size=147"]),
         ("family=sparse dataset.source=absent", ["dataset.source", "does not exist"]),

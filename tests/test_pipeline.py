@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 from repository import Repository, ran
-from support import wait_for
+from support import result, wait_for
 from test_run import gone
 
 from flopline.families import FAMILIES
+from flopline.results import write_results
 
 BENCHES = {f"bench@{family}" for family in FAMILIES}
 
@@ -56,6 +57,17 @@ def test_an_edit_reruns_its_own_family(repo):
     assert repo.repro() == {"bench@gemm"}
 
 
+def test_a_file_of_shapes_is_a_dependency_and_merged_results_stay(repo):
+    repo.append("shapes.csv", "m,k,n\n2,3,4\n")
+    repo.set(gemm={"cases": None, "file": "shapes.csv"})
+    assert repo.repro() == {"bench@gemm"}
+    write_results(repo.root / "o/results.jsonl", [result(machine=repo.results("gemm")[0]["machine"], seconds=1e-9)])
+    repo.run("flopline", "merge", "o", "--metrics")
+    repo.append("shapes.csv", "5,6,7\n")
+    assert repo.repro() == {"bench@gemm"} and [one["case"]["m"] for one in repo.results("gemm")] == [2, 5]
+    assert '"best_float32_gflops": 1000000' in next(repo.root.glob("metrics/summary/*")).read_text()
+
+
 def test_a_budget_or_an_epoch_compiles_and_fetches_nothing(repo):
     repo.set(epoch=1)
     assert would_run(repo).keys() == BENCHES
@@ -73,9 +85,7 @@ def test_another_torch_or_machine_reruns_all_but_fetch(repo, tmp_path):
 
     before = repo.metrics()
     (tmp_path / "site/sitecustomize.py").write_text("import os\nos.cpu_count = lambda: 192\n")
-    assert repo.repro() == {"compile", *BENCHES}
-    assert len(list((repo.root / "metrics/summary").iterdir())) == 2
-    assert before.items() < repo.metrics().items()
+    assert would_run(repo).keys() == BENCHES and repo.metrics() == before
 
 
 def test_diffs_across_commits_and_experiments(repo):

@@ -60,3 +60,7 @@ def check_out_aside(repository: Path, revision: str, target: Path) -> None:
         index = Path(scratch, "index")
         run(repository, "read-tree", revision, index=index)
         run(repository, "checkout-index", "--all", f"--prefix={target}/", index=index)
+
+
+def ignores(folder: Path, name: str) -> bool:
+    return _answer(folder, "check-ignore", name) is not None

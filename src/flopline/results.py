@@ -1,10 +1,11 @@
 """The result record, and reading and writing it. docs/results.md describes every field."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from flopline import storage
 from flopline.errors import BadInput
@@ -57,6 +58,16 @@ class Result:
         return self.machine, self.device, self.threads, self.family, case, self.kernel
 
     @property
+    def place(self) -> str:
+        """Where it ran, for people."""
+        where = f"{self.threads} thread{'s' * (self.threads != 1)}" if self.device == "cpu" else self.device
+        return f"{self.machine}, {where}"
+
+    @property
+    def title(self) -> str:
+        return self.name or " ".join(f"{name}={value}" for name, value in self.case.items())
+
+    @property
     def failed(self) -> bool:
         """Whether this result fails its run."""
         return self.status in FAILURES or bool(self.latency and self.latency["missed"])
@@ -69,6 +80,9 @@ class Result:
     @property
     def worth_retrying(self) -> bool:
         return self.failed or self.status == "out_of_memory"
+
+
+FIELDS = frozenset(Result.__dataclass_fields__)
 
 
 def write_results(path: Path, results: Iterable[Result]) -> None:
@@ -89,6 +103,19 @@ def _parse(line: str, place: str) -> Result:
         fields = json.loads(line)
         if fields["format"] > FORMAT:
             raise BadInput(f"{place}: format {fields['format']} needs a newer Flopline")
-        return Result(**fields)
+        result = Result(**{name: value for name, value in fields.items() if name in FIELDS})
+        _check_kinds(result)
+        return result
     except (ValueError, TypeError, KeyError) as error:
         raise BadInput(f"{place}: not a Flopline result ({error})") from None
+
+
+def _check_kinds(result: Result) -> None:
+    kinds = {"case": dict, "versions": dict, "protocol": dict, "machine": str, "kernel": str, "measured_at": str}
+    for name, kind in {**kinds, "flops": int | float, "bytes": int | float}.items():
+        if not isinstance(getattr(result, name), kind):  # type: ignore[arg-type]
+            raise ValueError(f"its {name} is {getattr(result, name)!r}")
+    if result.status not in get_args(Status):
+        raise ValueError(f"its status is {result.status!r}")
+    if result.status == "ok" and not (isinstance(result.seconds, int | float) and 0 < result.seconds < math.inf):
+        raise ValueError(f"it is ok, but its seconds are {result.seconds!r}")

@@ -18,7 +18,12 @@ MAX_VALUES = 4  # shown for one difference
 
 
 def compare(base: Stored, new: Stored, threshold: float) -> list[Verdict]:
-    pairs = match(base.results, new.results)
+    # A search tries other shapes each time, which are neither gained nor lost.
+    pairs = [
+        (b, n)
+        for b, n in match(base.results, new.results)
+        if (b and n) or not any(r and "searched" in r.labels for r in (b, n))
+    ]
     timed = [(b, n) for b, n in pairs if b and n and not _without_statistics(b, n)]
     judged = dict(zip((id(n) for _, n in timed), drift.judge(timed, threshold), strict=True))
     measured = {(result.machine, result.device) for result in new.results}
@@ -65,7 +70,8 @@ def _verdict(base: Result | None, new: Result | None, **fields: Any) -> Verdict:
     about = new or base
     assert about
     return Verdict(
-        **{name: getattr(about, name) for name in ("machine", "family", "case", "kernel", "name", "threads", "job")},
+        **{name: getattr(about, name) for name in ("machine", "family", "case", "kernel", "threads", "job")},
+        name=about.title,
         labels=about.labels,
         base_seconds=base.seconds if base else None,
         new_seconds=new.seconds if new else None,

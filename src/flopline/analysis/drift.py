@@ -111,6 +111,24 @@ def score(results: Sequence[Result]) -> float | None:
     return geometric_mean(rates) if rates else None
 
 
+def steady(results: Sequence[Result]) -> list[tuple[float, float | None]]:
+    """Each timed result's seconds had the machine been quiet, and their log's noise if it had several rounds."""
+    levels = _quiet_levels(results)
+    found: list[tuple[float, float | None]] = []
+    for result in results:
+        assert result.seconds
+        if len(result.samples) < 2:
+            found.append(
+                (result.seconds, math.log(result.interval[1] / result.interval[0]) / 3 if result.interval else None)
+            )
+            continue
+        lightness, quiet = _lightness(result), levels.get((result.machine, result.threads), {})
+        estimate = _estimate(result, _powers(result, lightness), quiet, lightness)
+        noise = math.sqrt(estimate.variance + estimate.misfit**2 + _unseen(result, lightness) / 8)
+        found.append((result.seconds / math.exp(estimate.slowness), noise))
+    return found
+
+
 def judge(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Judgement]:
     """Each pair is a base and a new result of two rounds or more, from one machine."""
     levels = _quiet_levels([result for pair in pairs for result in pair])

@@ -13,8 +13,9 @@ def timed_frame(results: Sequence[Result]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "family": result.family,
-            "name": result.name,
+            "name": result.title,
             "kernel": result.kernel,
+            "threads": f"threads={result.threads}",
             "dtype": result.case["dtype"],
             "op": result.case.get("op"),
             "backward": bool(result.case.get("backward")),
@@ -31,7 +32,7 @@ def timed_frame(results: Sequence[Result]) -> pd.DataFrame:
             "quantization": result.details.get("quantization"),
             "quantization_error": result.details.get("quantization_error"),
             "variant": "/".join(
-                str(result.case[key]) for key in ("form", "batch", "layout") if result.family == "gemm"
+                str(result.case.get(key)) for key in ("form", "batch", "layout") if result.family == "gemm"
             ),
         }
         for result, speedup in zip(results, speedups(results), strict=True)

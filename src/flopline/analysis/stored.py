@@ -1,7 +1,7 @@
 """Finding stored results: in a file, in a folder, or in a repository's metrics/ at some revision."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,11 +52,23 @@ def result_files(folder: Path) -> Iterator[Path]:
 def at_commit(root: Path, commit: str) -> list[Result]:
     files = {path: blob for path, blob in git.files(root, commit, CASES).items() if path.endswith(".jsonl")}
     contents = zip(files, git.blobs(root, list(files.values())), strict=True)
-    return [result for path, content in contents for result in parse_results(content, f"{commit[:8]}:{path}")]
+    return merged([result for path, content in contents for result in parse_results(content, f"{commit[:8]}:{path}")])
+
+
+def merged(results: Sequence[Result]) -> list[Result]:
+    """Each measurement once. Of two that differ in no setting, the newer stays."""
+    newest: dict[object, Result] = {}
+    for result in results:
+        identity = (result.key, result.job, str(result.options), result.protocol.get("cache"))
+        if identity not in newest or newest[identity].measured_at <= result.measured_at:
+            newest[identity] = result
+    return list(newest.values())
 
 
 def _read(folder: Path) -> list[Result]:
-    return _some([result for file in result_files(folder) for result in read_results(file)], str(folder))
+    files = list(result_files(folder))
+    results = _some([result for file in files for result in read_results(file)], str(folder))
+    return merged(results) if len(files) > 1 else results
 
 
 def _some(results: list[Result], name: str) -> list[Result]:

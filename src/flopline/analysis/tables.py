@@ -39,6 +39,16 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 0.001 else f"{value:.2g}"
 
 
+def rate(flops_per_second: float) -> str:
+    scale, unit = (1e12, "TFLOP/s") if flops_per_second >= 1e12 else (1e9, "GFLOP/s")
+    return f"{figure(flops_per_second / scale)} {unit}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + text if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r") else text
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
@@ -81,6 +91,17 @@ def results_text(results: Sequence[Result]) -> str:
     return heading(results) + table_text(list(shown), zip(*shown.values(), strict=True))
 
 
+def peak_text(results: Sequence[Result]) -> str:
+    """What a search found, for each kernel and type."""
+    searched = sorted(
+        (r for r in results if r.seconds and "searched" in r.labels), key=lambda r: r.flops / (r.seconds or 1)
+    )
+    best = {(result.place, result.kernel, result.case["dtype"]): result for result in searched}
+    return "".join(
+        f"\nThe highest rate is {rate(r.flops / (r.seconds or 1))}, by {r.kernel} on {r.name}.\n" for r in best.values()
+    )
+
+
 def summary_text(results: Sequence[Result], summary: dict[str, dict[str, Any]]) -> str:
     rows = [
         (family if index == 0 else "", name, f"{value:g}" if isinstance(value, float) else str(value))
@@ -100,13 +121,13 @@ def trouble_text(results: Sequence[Result]) -> str:
     failures = defaultdict(list)
     for result in results:
         if result.failed:
-            failures[result.family, result.kernel, _failure(result)].append(f"{result.name} {result.job}".strip())
+            failures[result.family, result.kernel, failure_text(result)].append(f"{result.name} {result.job}".strip())
     for (family, kernel, what), names in failures.items():
         lines.append(f"FAILED {family} {kernel} on {', '.join(names)}: {what}")
     return "".join(f"{printable(line)}\n" for line in ["", *lines])
 
 
-def _failure(result: Result) -> str:
+def failure_text(result: Result) -> str:
     if result.status == "ok" and result.latency:
         p99, limit = (duration(result.latency[key]) for key in ("p99_seconds", "limit_seconds"))
         return f"its p99 of {p99} misses the latency limit of {limit}"

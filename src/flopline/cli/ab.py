@@ -101,7 +101,7 @@ def _matches(
                     crew.vet()
                     named = None if named is None else named | crew.seats[side.kernel].keywords
                 compile_models(side.job, task.cases, side.server, side.folders)
-            matches += [Match(case, Record(base), Record(new)) for case in task.cases]
+            matches += [Match(Record(base, case), Record(new, case)) for case in task.cases]
         if named and (unused := job.options.keys() - named):
             raise BadInput(f"{job.family}.options.{min(unused)}: none of the kernels has such a keyword")
     console.say(f"Comparing {len(matches):,} case(s)")

@@ -15,5 +15,5 @@ def main(arguments: Namespace) -> int:
     verdicts = compare(base, new, arguments.threshold)
     notes = [f"base: {base.title}; new: {new.title}", *differences(base.results, new.results)]
     if (left_out := len(base.results) - sum(verdict.verdict != "added" for verdict in verdicts)) > 0:
-        notes.append(f"{left_out:,} result(s) of the other machine have no counterpart")
+        notes.append(f"{left_out:,} result(s) of another machine or of a search have no counterpart")
     return show(verdicts, notes, arguments)

@@ -1,133 +1,58 @@
 """`flopline run`."""
 
 import json
-import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import count, groupby
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from flopline import console, git, storage
-from flopline.analysis import tables
+from flopline import console
+from flopline.analysis import pruning, tables
+from flopline.cli import cluster
+from flopline.cli.runs import measure_into
 from flopline.cli.tasks import Task, make_tasks
-from flopline.datasets.download import public_name
 from flopline.errors import BadInput
-from flopline.measure.compiling import compile_models, model_cache
-from flopline.measure.journal import Journal, job_key
-from flopline.measure.processes import Server, worker_environment
-from flopline.measure.runner import Run, estimate_seconds
+from flopline.measure.runner import estimate_seconds
+from flopline.plan import launcher
 from flopline.plan.project import Project
-from flopline.results import Result, read_results, write_results
-
-RESULTS = "results.jsonl"
-JOURNAL = "journal.jsonl"
+from flopline.results import Result
 
 
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
-    tasks = make_tasks(project, arguments.overrides, multirun=arguments.multirun)
+    overrides, for_hydra = launcher.split(arguments.overrides)
+    chosen = launcher.compose(for_hydra)
+    if chosen and not arguments.multirun:
+        raise BadInput("a launcher runs the jobs of a multirun; add --multirun")
+    if arguments.job is not None and not chosen:
+        raise BadInput("--job is for a multirun with a launcher, such as hydra/launcher=submitit_slurm")
+    if chosen and not arguments.list:
+        results, file, unfinished = cluster.launch(project, overrides, chosen, arguments)
+        status = show(results, file, as_json=arguments.json) if results else 0
+        for line in unfinished:
+            console.say(line)
+        return 1 if unfinished else status
+    tasks = make_tasks(project, overrides, multirun=arguments.multirun, label=arguments.label)
     if arguments.list:
         _list(tasks, as_json=arguments.json)
         return 0
-    if arguments.retry and not tasks[0].out:
-        raise BadInput("--retry needs out=DIR, the folder with the failed results")
-    folder = tasks[0].out or _default_folder(tasks, overwrite=arguments.overwrite)
-    with _claim(folder):
-        kept = _kept(folder / RESULTS, tasks, arguments)
-        journal = Journal(folder / JOURNAL)
-        results = list(_measure(project, tasks, journal, kept))
-        write_results(folder / RESULTS, results)
-        journal.remove()
-    if arguments.json:
+    results, file = measure_into(project, tasks, overwrite=arguments.overwrite, retry=arguments.retry)
+    return show(results, file, as_json=arguments.json)
+
+
+def show(results: Sequence[Result], file: Path, *, as_json: bool, text: str | None = None) -> int:
+    """Print the results, or `text` in their place, and return the exit status."""
+    if as_json:
         print(json.dumps([vars(result) for result in results]))
         sys.stderr.write(tables.trouble_text(results).lstrip("\n"))
     else:
-        sys.stdout.write(tables.results_text(results) + tables.trouble_text(results))
-    console.say(f"Wrote {folder / RESULTS}")
+        sys.stdout.write(
+            (text or tables.results_text(results) + tables.peak_text(results) + pruning.text(results))
+            + tables.trouble_text(results)
+        )
+    console.say(f"Wrote {file}")
     return 1 if any(result.failed for result in results) else 0
-
-
-def _measure(project: Project, tasks: Sequence[Task], journal: Journal, kept: Sequence[Result]) -> Iterator[Result]:
-    seen, commit = set(), git.commit(Path.cwd(), "HEAD")
-    for threads, alike in groupby(enumerate(tasks, 1), key=lambda numbered: numbered[1].job.threads):
-        with Server(worker_environment(threads)) as server:
-            for number, task in alike:
-                job = task.job
-                if len(tasks) > 1:
-                    console.say(f"Job {number} of {len(tasks)}: {job.label}")
-                compile_models(job, task.cases, server)
-                own = [result for result in kept if result.job == job.label]
-                keys = {kernel.name: job_key(job, kernel) for kernel in job.kernels}
-                for result in Run(
-                    job, task.cases, journal, server, model_cache(), project.kernel_folders, own
-                ).measure():
-                    # Jobs that overlap share their measurements through the journal.
-                    if (identity := (keys[result.kernel], result.key)) not in seen:
-                        seen.add(identity)
-                        yield replace(result, origin=result.origin or _origin(task, commit))
-
-
-def _origin(task: Task, commit: str | None) -> dict[str, Any]:
-    """What `compare` needs to say how a case can be measured again. Others can be told from the case itself."""
-    chosen = [x for x in task.overrides if task.job.family == "sparse" and x.startswith(("sparse", "dataset"))]
-    overrides = [
-        re.sub(r"\w+://.*", lambda url: public_name(url[0]), x) for x in chosen if not x.startswith("sparse.kernels")
-    ]
-    return {name: value for name, value in {"commit": commit, "overrides": overrides}.items() if value}
-
-
-def _default_folder(tasks: Sequence[Task], *, overwrite: bool) -> Path:
-    """The same command leads to the same folder until that is finished, so an interrupted run resumes."""
-    plan = [[job_key(t.job, kernel) for kernel in t.job.kernels] + [case.name for case in t.cases] for t in tasks]
-    name = f"{tasks[0].job.family}-{storage.digest(plan)[:8]}"
-    folders = (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
-    return next(folder for folder in folders if overwrite or not (folder / RESULTS).exists())
-
-
-@contextmanager
-def _claim(folder: Path) -> Iterator[None]:
-    if folder.exists() and not folder.is_dir():
-        raise BadInput(f"out={folder} is a file; give a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = storage.cache_folder() / "locks" / f"{storage.digest(str(folder.resolve()))}.lock"
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(lock, timeout=0):
-            yield
-    except Timeout:
-        raise BadInput(f"another run is writing to {folder}; wait for it, or choose another out=") from None
-
-
-def _kept(file: Path, tasks: Sequence[Task], arguments: Namespace) -> list[Result]:
-    if not arguments.retry:
-        if file.exists() and not arguments.overwrite:
-            raise BadInput(f"{file} holds finished results; choose another out=, or add --overwrite or --retry")
-        return []
-    if not file.exists():
-        raise BadInput(f"--retry: there are no results in {file.parent}")
-    earlier = read_results(file)
-    planned = {
-        (t.job.label, t.job.hardware.machine, t.job.threads, storage.digest(case.identity()), kernel.name)
-        for t in tasks
-        for case in t.cases
-        for kernel in t.job.kernels
-    }
-    for result in earlier:
-        if (
-            result.job,
-            result.machine,
-            result.threads,
-            storage.digest(result.case),
-            result.kernel,
-        ) not in planned:
-            raise BadInput(f"--retry: {file} holds {result.name} ({result.kernel}), which this command would drop")
-    return [result for result in earlier if not result.worth_retrying]
 
 
 def _list(tasks: Sequence[Task], *, as_json: bool) -> None:

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from flopline import devices
+from flopline import __version__, devices
 from flopline.analysis import tables
 from flopline.devices import host
 from flopline.pipeline.status import stale_stages
@@ -18,7 +18,10 @@ def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
     shared = compose(project, arguments.overrides).shared
     hardware = devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
-    threads, versions = shared.threads or host.usable_cores(), fingerprint.versions(hardware)
+    threads, versions = (
+        shared.threads or host.usable_cores(),
+        {"flopline": __version__, **fingerprint.versions(hardware)},
+    )
     found = devices.survey(shared.neuron.target, shared.neuron.lnc)
     stages = stale_stages(project, arguments.overrides) if project.is_pipeline else {}
     if arguments.json:

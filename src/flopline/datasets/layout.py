@@ -12,6 +12,7 @@ INDEX = "dlmc.csv"
 WIDTHS = "rn50_batchsizes.txt"
 GENERATED_MARK = "GENERATED"  # a file of this name marks every matrix below its folder as generated
 TOP_FILES = (INDEX, WIDTHS, GENERATED_MARK)
+FORMATS = (".smtx", ".mtx", ".mtx.gz", ".npz", ".safetensors")
 SPARSITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
 
 # DLMC's largest matrix has 33,288 rows and 8.5 million non-zeros.
@@ -26,11 +27,24 @@ class Header:
     nnz: int
 
 
+@dataclass(frozen=True)
+class Stored:
+    """Where a matrix is read from."""
+
+    path: Path
+    tensor: str | None = None  # in a checkpoint
+    sparsity: float | None = None  # to prune it to, by magnitude
+
+
 def parse_header(line: str, file: object) -> Header:
     numbers = re.fullmatch(r"\s*(\d{1,30})[,\s]+(\d{1,30})[,\s]+(\d{1,30})[,\s]*", line, re.ASCII)
     if not numbers:
         raise BadInput(f"{file}: the first line should be 'rows, columns, nnz', not {line.strip()[:40]!r}")
     rows, cols, nnz = map(int, numbers.groups())
+    return checked_header(rows, cols, nnz, file)
+
+
+def checked_header(rows: int, cols: int, nnz: int, file: object) -> Header:
     if max(rows, cols) > MAX_SIDE or nnz > MAX_NNZ:
         raise BadInput(
             f"{file}: {rows:,} x {cols:,} with {nnz:,} non-zeros is beyond the limits of "
@@ -82,17 +96,25 @@ def is_matrix(name: PurePath) -> bool:
     return name.suffix.lower() == ".smtx" and not name.name.startswith(".")
 
 
-def layer_of(name: str) -> str:
-    """A matrix's name without its sparsity, which is a folder's name."""
-    parts = PurePath(name).with_suffix("").parts if name.lower().endswith(".smtx") else PurePath(name).parts
-    return "/".join(part for part in parts if not re.fullmatch(r"0?\.\d+|0", part) or part == parts[-1])
+def format_of(name: PurePath) -> str | None:
+    return next((ending for ending in FORMATS if name.name.lower().endswith(ending)), None)
+
+
+def level_of(name: str) -> tuple[str, float | None, str]:
+    """A matrix's name as network, level of pruning and layer. The level is a folder's name, such as 0.9."""
+    if found := re.fullmatch(r"(?:(.*)/)?(0|0?\.\d+|1)/(.+)", name):
+        return found[1] or "", float(found[2]), found[3]
+    network, _, layer = name.rpartition("/")
+    return network, None, layer
 
 
 def matrix_files(path: Path) -> list[Path]:
     """The file itself, or every matrix below the folder, sorted."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
-    return sorted(file for file in path.rglob("*") if is_matrix(file)) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if format_of(file) and file.is_file() and file.name[0] != ".")
 
 
 def collection_root(folder: Path) -> Path:

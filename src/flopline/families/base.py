@@ -70,6 +70,10 @@ class Case(ABC):
     def labels(self) -> tuple[str, ...]:
         return ()
 
+    def neighbours(self, step: int) -> Iterable["Case"]:
+        """The cases that a search tries after this one, closer with each step."""
+        return ()
+
 
 class FamilySettings(Model):
     kernels: Many[Text]

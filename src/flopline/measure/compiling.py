@@ -58,17 +58,26 @@ def saved_model(models: Path, job: Job, kernel: Kernel, case: Case) -> Path | No
     return folder.absolute()
 
 
-def compile_models(job: Job, cases: Sequence[Case], server: Server, folders: Sequence[str] = ()) -> list[Path]:
-    """Compile what the user's cache lacks, and return every model's folder there. Failures are tried again."""
+def _models(job: Job, cases: Sequence[Case]) -> dict[Path, tuple[Kernel, Case]]:
     cache = model_cache()
-    models = {cache / model_name(job, k, case): (k, case) for k in job.kernels if k.compiler for case in cases}
-    missing = {folder: what for folder, what in models.items() if read_record(folder).status != "ok"}
-    if missing:
+    return {cache / model_name(job, k, case): (k, case) for k in job.kernels if k.compiler for case in cases}
+
+
+def missing_models(job: Job, cases: Sequence[Case]) -> dict[Path, tuple[Kernel, Case]]:
+    return {folder: what for folder, what in _models(job, cases).items() if read_record(folder).status != "ok"}
+
+
+def compile_models(
+    job: Job, cases: Sequence[Case], server: Server, folders: Sequence[str] = (), *, anew: bool = False
+) -> list[Path]:
+    """Compile what the user's cache lacks, and return every model's folder there. Failures are tried again."""
+    models = _models(job, cases)
+    if missing := models if anew else missing_models(job, cases):
         if job.hardware.kind == "neuron":
             job = replace(job, protocol=job.protocol.model_copy(update={"timeout": NEURON_SECONDS}))
         with hold_device(job.hardware), console.progress(f"compile {job.family}", len(missing)) as advance:
             for folder, (kernel, case) in missing.items():
-                if read_record(folder).status != "ok":  # another run may have made it while this one waited
+                if anew or read_record(folder).status != "ok":  # another run may have made it while this one waited
                     _compile(Seat(server, job, kernel.compiler, folders), case, folder)
                 advance(1, case.name)
     return list(models)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
+from flopline import __version__
 from flopline.devices.ceilings import Ceilings
 from flopline.families.base import Case
 from flopline.measure.job import Job, Kernel
@@ -38,7 +39,7 @@ def conclude(job: Job, kernel: Kernel, case: Case, visits: Sequence[Visit], ceil
         sweep=dict(vars(case.sweep)) if case.sweep else None,
         options=first.options,
         measured_at=last.measured_at,
-        versions=job.versions,
+        versions={"flopline": __version__, **job.versions},
         protocol={
             "method": METHOD,
             **job.protocol.model_dump(exclude_none=True),

@@ -18,6 +18,7 @@ class Protocol(Model):
     warmup_seconds: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = 0.2
     calls: Size | None = None
     warmup_calls: Count | None = None
+    verify_calls: Count | None = None
     timeout: Annotated[Positive, Field(le=MAX_SECONDS)] = 300
     cache: Literal["warm", "cold"] | None = None
     peak_gflops: Positive | None = None
@@ -44,6 +45,7 @@ class Job:
     threads: int
     protocol: Protocol
     options: dict[str, Any] = field(default_factory=dict)
+    search_steps: int = 0
     versions: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)  # the variables that change a library's speed
     # Whatever else a measurement depends on: digests of the measuring code and of input files, the epoch.

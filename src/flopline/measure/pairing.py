@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from flopline import console
@@ -36,6 +36,7 @@ class Record:
     """What is known of one side of a match."""
 
     side: Side
+    case: Case
     turns: list[list[float]] = field(default_factory=list)  # for each pair, a call's seconds in each turn
     last: Visit = field(default_factory=lambda: Visit(status="ok"))
     cost_seconds: float = 0.0
@@ -47,7 +48,6 @@ class Record:
 
 @dataclass
 class Match:
-    case: Case
     base: Record
     new: Record
     log_ratios: list[float] = field(default_factory=list)
@@ -61,8 +61,8 @@ class Match:
         return self.base.side, self.new.side
 
 
-def play(matches: Sequence[Match], threshold: float, max_pairs: int) -> None:
-    """Decide every match. The caller holds the device."""
+def play(matches: Sequence[Match], threshold: float, max_pairs: int, *, gains_only: bool = False) -> None:
+    """Decide every match, or with `gains_only` drop those that show no promise. The caller holds the device."""
     looks = sequential.looks(max_pairs)
     separate = list({s.server for m in matches if m.base.side.server is not m.new.side.server for s in m.sides})
     restarts, servers = {looks[0] // 2, *looks}, 1 if separate else 0
@@ -83,6 +83,8 @@ def play(matches: Sequence[Match], threshold: float, max_pairs: int) -> None:
             _one_pair(undecided, places, base_first=pair % 2 == 1)
             for match in undecided:
                 _judge(match, threshold, looks, len(matches), servers)
+                if gains_only and not match.word and pair >= 2 and fmean(match.log_ratios) > -threshold:
+                    match.word, match.interval = "unclear", Interval(math.exp(fmean(match.log_ratios)), 0.0, math.inf)
                 advance(max_pairs - pair + 1 if match.word else 1, f"pair {pair}, {len(undecided)} undecided")
 
 
@@ -105,23 +107,23 @@ def _one_pair(matches: Sequence[Match], places: dict[tuple[str, int], list[int]]
 
 
 def _meet(match: Match, records: list[Record], seats: dict[Side, Seat]) -> None:
-    case, job = match.case, records[0].side.job
+    case, job = max((record.case for record in records), key=lambda c: c.memory_bytes), records[0].side.job
     if match.together is None:
         if refusal := memory.refusal(job, case):
             match.base.last = match.new.last = refusal
             return
         match.together = memory.fit_together(job, case, 2)
     if match.together:
-        _take_turns(case, records, seats, None)
+        _take_turns(records, seats, None)
     else:
         turns = None
         for record in records:
-            _take_turns(case, [record], seats, turns)
+            _take_turns([record], seats, turns)
             seats[record.side].leave()
             turns = len(record.turns[-1]) if record.turns else None
 
 
-def _take_turns(case: Case, records: list[Record], seats: dict[Side, Seat], turns: int | None) -> None:
+def _take_turns(records: list[Record], seats: dict[Side, Seat], turns: int | None) -> None:
     def each(step: str, *arguments: Any) -> list[tuple[Record, Any]]:
         answers = []
         for record in (record for record in records if record.last.status == "ok"):
@@ -129,8 +131,8 @@ def _take_turns(case: Case, records: list[Record], seats: dict[Side, Seat], turn
             try:
                 if step == "begin":
                     seat.cost_seconds = 0.0
-                    model = compiling.saved_model(compiling.model_cache(), side.job, side.kernel, case)
-                    arguments = (case, model, record.last.verified)
+                    model = compiling.saved_model(compiling.model_cache(), side.job, side.kernel, record.case)
+                    arguments = (record.case, model, record.last.verified)
                 answers.append((record, seat.step(step, *arguments)))
             except StepFailed as failure:
                 record.last = failure.visit
@@ -151,7 +153,7 @@ def _take_turns(case: Case, records: list[Record], seats: dict[Side, Seat], turn
 def _judge(match: Match, threshold: float, looks: Sequence[int], cases: int, servers: int) -> None:
     records, pairs = (match.base, match.new), len(match.log_ratios)
     for record in records:
-        _gate(match.case, record)
+        _gate(record)
     if any(record.last.status != "ok" for record in records):
         base, new = ((record.last.status, record.last.reason) for record in records)
         match.word, match.reason = by_status(base, new)
@@ -168,9 +170,9 @@ def _judge(match: Match, threshold: float, looks: Sequence[int], cases: int, ser
         match.word, match.reason = word, f"undecided after {pairs} pair(s); {limit} allows more"
 
 
-def _gate(case: Case, record: Record) -> None:
+def _gate(record: Record) -> None:
     if (seconds := record.seconds) and len(record.turns) == 1:
-        job = record.side.job
+        job, case = record.side.job, record.case
         arithmetic = record.last.details.get("arithmetic", case.arithmetic)
         ceilings = roofline.stored_ceilings(job)
         if implausible(job, case, arithmetic, seconds, ceilings):
@@ -185,7 +187,7 @@ def verdict(match: Match, *, with_samples: bool = False) -> Verdict:
     bounds = vars(match.interval) if match.interval else {}
     samples = {"base_turns": match.base.turns, "new_turns": match.new.turns} if with_samples else {}
     return Verdict(
-        **identify(new.job, new.kernel, match.case, match.new.last.info),
+        **identify(new.job, new.kernel, match.new.case, match.new.last.info),
         **{name: value if 0 < value < math.inf else None for name, value in bounds.items()},
         verdict=match.word,
         base_seconds=match.base.seconds,

@@ -9,7 +9,7 @@ from flopline import console, storage
 from flopline.devices import yardsticks
 from flopline.devices.ceilings import Ceilings
 from flopline.families.base import Case
-from flopline.measure import compiling, memory, roofline
+from flopline.measure import compiling, memory, roofline, search
 from flopline.measure.conclude import conclude
 from flopline.measure.crew import Crew, Seat
 from flopline.measure.job import Job, Kernel
@@ -52,6 +52,13 @@ class Run:
 
     def measure(self) -> list[Result]:
         """Measure whatever the journal lacks, and return a result for each case and kernel."""
+
+        def of(cases: Sequence[Case]) -> list[Result]:
+            return replace(self, cases=cases)._measure()
+
+        return search.climb(self.cases, self.job.search_steps, of, len(self.job.kernels))
+
+    def _measure(self) -> list[Result]:
         rounds = range(self.job.protocol.round_count)
         left = sum(self._weight(case) * len(self._due(case, number)) for number in rounds for case in self.cases)
         ceilings = roofline.stored_ceilings(self.job)

@@ -84,6 +84,9 @@ class Trial:
         self._verify(timed, "in the last timed call")
         readings = self.device.readings(self.call, self.sampler.protocol.seconds)
         outputs.poison(timed)
+        for _ in range(self.sampler.protocol.verify_calls or 0):
+            self._verify(extra := self._call_once()[1], "in an extra run")
+            outputs.poison(extra)
         self.operands.refill()
         self._as_made = self.operands.fingerprint()
         _, last = self._call_once()

@@ -1,4 +1,4 @@
-"""The aggregate stage: write metrics/, show the outcome, and fail the run if a result failed."""
+"""The aggregate stage: write metrics/ and show the outcome. The report stage then fails the run if a result failed."""
 
 import shutil
 import sys
@@ -17,14 +17,15 @@ def run(project: Project) -> int:
 
     stamp = stamps.read(project.stamp("aggregate"))
     if stamp.get("state") != state():
-        text, failed = _aggregate(project)
-        stamp = {"state": state(), "text": text, "failed": failed}
+        text, failures = _aggregate(project)
+        stamp = {"state": state(), "text": text, "failures": failures}
         storage.write_json(project.stamp("aggregate"), stamp)
     sys.stdout.write(stamp["text"])
-    return 1 if stamp["failed"] else 0
+    storage.write_text(project.outcome, stamp["failures"])
+    return 0
 
 
-def _aggregate(project: Project) -> tuple[str, bool]:
+def _aggregate(project: Project) -> tuple[str, str]:
     from flopline.analysis import metrics, tables
     from flopline.families import FAMILIES
     from flopline.results import read_results
@@ -33,7 +34,6 @@ def _aggregate(project: Project) -> tuple[str, bool]:
     if not results:
         raise BadInput("only: the pattern in params.yaml matches no case; `flopline run family=F --list` shows names")
     summary = metrics.write(project.metrics, results, FAMILIES)
-    failed = any(result.failed for result in results)
     text = tables.summary_text(results, summary) + tables.trouble_text(results)
     text += f"Every result is in metrics/cases/{results[0].machine}/.\n"
-    return text + ("`flopline retry` measures only the failures again.\n" if failed else ""), failed
+    return text, tables.trouble_text([result for result in results if result.failed]).lstrip("\n")

@@ -1,4 +1,4 @@
-"""The bench stages. They record failed results and exit 0; `aggregate` fails the run."""
+"""The bench stages. They record failed results and exit 0; `report` fails the run."""
 
 from pathlib import Path
 

@@ -37,6 +37,13 @@ def _known_device(name: str) -> str:
     return name
 
 
+def _known_shard(text: str) -> str:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
+        raise ValueError(f"'{text}' is not a shard; write 2/4 for the second of four")
+    return text
+
+
 class NeuronTarget(Model):
     """By default both are those of the chip that is here."""
 
@@ -52,6 +59,7 @@ class Shared(Model):
     device: Annotated[str, AfterValidator(_known_device)] = "auto"
     threads: Annotated[Size, Field(le=MAX_THREADS)] | None = None
     only: Text | None = None
+    shard: Annotated[Text, AfterValidator(_known_shard)] | None = None
     epoch: Count = 0
     protocol: Protocol = Field(default_factory=Protocol)
     neuron: NeuronTarget = Field(default_factory=NeuronTarget)
@@ -67,6 +75,8 @@ class Config:
 def compose(project: Project, arguments: Sequence[str] = ()) -> Config:
     values = _compose(project, for_hydra(project, arguments))
     known = [*Shared.model_fields, *FAMILIES]
+    if "shards" in values:
+        raise BadInput("shards: it makes the jobs of `flopline run --multirun`; shard=2/4 runs one of them")
     for key in values.keys() - known:
         raise BadInput(f"{key}: unknown key; {suggest(key, known)}")
     families = {name: validate(settings_type(name), values.pop(name, {}), name) for name in FAMILIES}

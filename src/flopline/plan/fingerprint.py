@@ -6,7 +6,6 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import PurePath
 
-import flopline
 from flopline.devices.hardware import Hardware
 
 LIBRARIES = ("torch", "numpy", "scipy", "numba")
@@ -24,7 +23,8 @@ NOT_TUNING = ("_NUM_THREADS", "_DIR", "_PATH", "_ROOT", "KMP_DUPLICATE_LIB_OK", 
 
 
 def versions(hardware: Hardware) -> dict[str, str]:
-    found = {"flopline": flopline.__version__, "python": platform.python_version()}
+    """Flopline's own is not among them: its source is hashed piece by piece, so an upgrade reruns what it changed."""
+    found = {"python": platform.python_version()}
     for library in LIBRARIES + (CUDA_LIBRARIES if hardware.kind == "cuda" else ()):
         with suppress(metadata.PackageNotFoundError):
             found[library] = metadata.version(library)

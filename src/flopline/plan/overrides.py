@@ -18,7 +18,7 @@ from flopline.errors import BadInput, suggest
 from flopline.plan.project import Project
 
 MAX_JOBS = 1000
-PATH_KEYS = ("out", "dataset.source", "sparse.matrices")
+PATH_KEYS = ("out", "dataset.source", "sparse.matrices", "gemm.file", "gemm.model.config")
 # Taken as typed. Hydra's grammar would refuse `~`, brackets or `?a=b`, and read 2024_01 as a number.
 TEXT_KEYS = (*PATH_KEYS, "only", "dataset.sha256")
 
@@ -69,11 +69,13 @@ def _as_typed(key: str, value: str) -> str:
     if key not in TEXT_KEYS or value == "null":
         return value
     already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return _quoted(_resolved(key, value[1:-1] if already_quoted else value, Path.cwd()))
+    return quoted(_resolved(key, value[1:-1] if already_quoted else value, Path.cwd()))
 
 
 def _resolved(key: str, text: str, base: Path) -> str:
     named_source = key == "dataset.source" and (text in ("generated", "dlmc") or "://" in text)
+    if key == "gemm.model.config" and not text.startswith(("/", ".", "~")) and not (base / text).exists():
+        return text  # a name on the Hugging Face Hub
     if key not in PATH_KEYS or named_source or not text:
         return text
     try:
@@ -82,7 +84,7 @@ def _resolved(key: str, text: str, base: Path) -> str:
         return str(base / text)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
     return QuotedString(literal, Quote.single).with_quotes()
 
@@ -99,7 +101,7 @@ def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[st
     for key, value in _leaves(params):
         key = key.removesuffix(".preset")
         if key in TEXT_KEYS:
-            yield key, _quoted(_resolved(key, str(value), project.root))
+            yield key, quoted(_resolved(key, str(value), project.root))
         else:
             yield key, str(value) if key in groups else _written(value)
 
@@ -133,6 +135,10 @@ def sweep(arguments: Sequence[str]) -> list[list[str]]:
 
 
 def _choices(key: str, value: str) -> list[str]:
+    if key == "shards":
+        if not (value.isdecimal() and 0 < int(value) <= MAX_JOBS):
+            raise BadInput(f"shards={value}: give a whole number from 1 to {MAX_JOBS:,}")
+        return [f"shard={number}/{value}" for number in range(1, int(value) + 1)]
     if key in TEXT_KEYS:
         whole = key == "out" or "://" in value or value[:1] in "'\"" or Path(_resolved(key, value, Path.cwd())).exists()
         return [f"{key}={part}" for part in ([value] if whole else value.split(","))]

@@ -11,13 +11,15 @@ from flopline import devices, storage
 from flopline.datasets import layout
 from flopline.datasets.source import Source
 from flopline.devices import host
+from flopline.devices.hardware import Hardware
 from flopline.errors import BadInput
 from flopline.families import problem_module, settings_type
 from flopline.families.base import Case, FamilySettings, select_cases
+from flopline.families.gemm.cases import Settings as GemmSettings
 from flopline.families.sparse.cases import Settings as SparseSettings
 from flopline.measure.compiling import compiler_versions
 from flopline.measure.job import Job, Kernel, Protocol
-from flopline.plan import fingerprint
+from flopline.plan import fingerprint, shapes
 from flopline.plan.compose import Config
 from flopline.plan.sources import Sources
 from flopline.schema import validate
@@ -61,10 +63,14 @@ def plan_fetch(config: Config, sources: Sources) -> FetchPlan:
     return FetchPlan(source, selection, stamp, sources.digest(["flopline.datasets.fetch"]))
 
 
-def plan_bench(config: Config, family: str, sources: Sources, *, find_kernels: bool = True) -> BenchPlan:
+def plan_bench(
+    config: Config, family: str, sources: Sources, *, find_kernels: bool = True, hardware: Hardware | None = None
+) -> BenchPlan:
     shared = config.shared
-    hardware = devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
+    hardware = hardware or devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
     settings = config.families[family].on(hardware.kind)
+    if isinstance(settings, GemmSettings):
+        settings = shapes.resolved(settings, hardware.kind, sources)
     names = dict.fromkeys(settings.kernels)
     job = Job(
         family=family,
@@ -73,6 +79,7 @@ def plan_bench(config: Config, family: str, sources: Sources, *, find_kernels: b
         threads=shared.threads or host.usable_cores(),
         protocol=shared.protocol,
         options=settings.options,
+        search_steps=getattr(settings, "search", 0),
         versions=fingerprint.versions(hardware),
         environment=fingerprint.environment(),
         depends_on={

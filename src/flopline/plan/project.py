@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+# A benchmark repository's files. A wheel carries them inside the package; a checkout has them beside src/.
+TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,7 @@ class Project:
 
     @property
     def conf(self) -> Path:
-        if self.is_pipeline:
-            return self.root / "conf"
-        # A wheel carries conf/ inside the package; a checkout has it beside src/.
-        return PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"
+        return (self.root if self.is_pipeline else TEMPLATE) / "conf"
 
     @property
     def params(self) -> Path | None:
@@ -44,6 +43,15 @@ class Project:
     @property
     def metrics(self) -> Path:
         return self.root / "metrics"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "build/report.html"
+
+    @property
+    def outcome(self) -> Path:
+        """The failures of the last run, by name."""
+        return self.root / "build/outcome.txt"
 
     def plan(self, stage: str) -> Path:
         return self.root / "build/plan" / f"{stage}.json"

@@ -69,6 +69,8 @@ class Sources:
 
     def _is_near(self, module: str, importer: str) -> bool:
         top = module.partition(".")[0]
+        if module == "flopline":  # holds only the version, and a name for what `errors` defines
+            return False
         return top in (importer.partition(".")[0], "flopline") or PathFinder.find_spec(top, self.folders) is not None
 
     def _locate(self, module: str) -> Path | None:

@@ -24,7 +24,7 @@ class StagePlans:
 
 def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
     config = compose(project, overrides)
-    for key in ("family", "out"):
+    for key in ("family", "out", "shard"):
         if getattr(config.shared, key):
             raise BadInput(f"{key}: this key is for `flopline run`; the pipeline measures every family")
     sources = Sources(project.kernel_folders)

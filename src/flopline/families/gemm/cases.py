@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
 from flopline.families.base import Case, FamilySettings, Kind, Point, written_as
-from flopline.schema import MAX_SIZE, Many, Model, Size, Text, dtype_among
+from flopline.schema import MAX_SIZE, Count, Many, Model, Size, Text, dtype_among
 
 Form = Literal["mm", "linear", "concat", "bmm"]
 Layout = Literal["nn", "nt", "tn", "tt"]  # for a, then b: n is row-major, t a transposed view
@@ -20,6 +20,7 @@ Fill = Literal["normal", "zeros"]
 DType = Annotated[str, dtype_among(*DTYPES)]
 
 FIXED_LAYOUTS = {"linear": "nt", "concat": "nn"}
+SEARCH_MULTIPLE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +32,24 @@ class GemmCase(Case):
     n: int
     layout: str
     fill: str
+    title: str | None = field(default=None, compare=False)  # the user's name for it
+    searched: bool = field(default=False, compare=False)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("searched",) if self.searched else ()
+
+    def neighbours(self, step: int) -> Iterator["GemmCase"]:
+        factor = 1 + 0.5 / (1 + step)
+        for side, scale in product("mkn", (factor, 1 / factor)):
+            size: dict[str, Any] = {
+                side: max(1, round(getattr(self, side) * scale / SEARCH_MULTIPLE)) * SEARCH_MULTIPLE
+            }
+            yield replace(self, sweep=None, title=None, **size)
 
     @property
     def name(self) -> str:
-        parts = [self.form, self.dtype, f"{self.m}x{self.k}x{self.n}"]
+        parts = [*filter(None, [self.title]), self.form, self.dtype, f"{self.m}x{self.k}x{self.n}"]
         if self.batch > 1:
             parts.append(f"b{self.batch}")
         if self.layout != FIXED_LAYOUTS.get(self.form, "nn"):
@@ -62,6 +77,15 @@ class Shape(Model):
     form: Form | None = None
     layout: Layout | None = None
     dtype: DType | None = None
+    name: Text | None = None
+
+
+class ModelSettings(Model):
+    config: Text
+    batch: Size = 1
+    seq: Size | None = None
+    phase: Literal["prefill", "decode", "train"] = "prefill"
+    tp: Size = 1
 
 
 def _extent(value: Any) -> str:
@@ -117,6 +141,9 @@ class Settings(FamilySettings):
     m: Size | None = None
     k: Size | None = None
     n: Size | None = None
+    file: Text | None = None
+    model: ModelSettings | None = None
+    search: Annotated[Count, Field(le=20)] = 0
     sweeps: dict[str, Sweep] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -124,7 +151,7 @@ class Settings(FamilySettings):
         given = [size for size in (self.m, self.k, self.n) if size]
         if 0 < len(given) < 3:
             raise ValueError("one shape needs all of gemm.m, gemm.k and gemm.n; gemm=shape has defaults")
-        if not (given or self.cases or self.sweeps):
+        if not (given or self.cases or self.sweeps or self.file or self.model):
             raise ValueError("no shapes; set gemm.cases or choose a preset")
         return self
 
@@ -141,6 +168,7 @@ class Settings(FamilySettings):
                     [shape.form] if shape.form else self.form,
                     [shape.layout] if shape.layout else self.layout,
                     [shape.dtype] if shape.dtype else self.dtype,
+                    title=shape.name,
                 )
         elif self.m and self.k and self.n:
             yield from self._variants([self.m, self.k, self.n], [self.batch], self.form, self.layout, self.dtype)
@@ -164,6 +192,7 @@ class Settings(FamilySettings):
         layouts: Iterable[str] | None,
         dtypes: Iterable[str] | None,
         point: Point | None = None,
+        title: str | None = None,
     ) -> Iterator[GemmCase]:
         m, k, n = sizes
         for dtype, given, layout in product(dtypes or ["float32"], batches, layouts or ["nn"]):
@@ -181,4 +210,6 @@ class Settings(FamilySettings):
                     layout=FIXED_LAYOUTS.get(form, layout),
                     fill=self.fill,
                     sweep=point,
+                    title=title,
+                    searched=self.search > 0,
                 )

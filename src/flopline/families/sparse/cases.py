@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from flopline.datasets.layout import SPARSITIES, Layers, Selection
+from flopline.datasets.layout import SPARSITIES, Layers, Selection, Stored
 from flopline.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
@@ -37,8 +37,8 @@ class SparseCase(Case):
     right: str | None  # spgemm's right operand: a matrix's name, or "transpose"
     right_nnz: int | None
     two_four: bool = False  # the matrix is pruned anew, to exactly two of every four along a row
-    path: Path = field(compare=False)
-    right_path: Path | None = field(compare=False)  # None for the transpose
+    stored: Stored = field(compare=False)
+    right_stored: Stored | None = field(compare=False)  # None for the transpose
     products: int = field(compare=False)  # scalar products of one forward pass
 
     moves_all_bytes = False  # an empty column leaves a row of the right operand unread
@@ -110,7 +110,7 @@ class Settings(FamilySettings, MatrixSet):
         "extended_magnitude_pruning",
         "l0_regularization",
     ] = "magnitude_pruning"
-    sparsities: Many[Annotated[float, Field(ge=0, le=1)]] = SPARSITIES
+    sparsities: Many[Annotated[float, Field(ge=0, le=1)]] | None = None
     needs_real: bool = False
     sets: dict[str, NamedSet] = Field(default_factory=dict)
 
@@ -125,7 +125,7 @@ class Settings(FamilySettings, MatrixSet):
 
     def _selection(self, sets: Sequence[MatrixSet]) -> Selection:
         layers = dict.fromkeys(Layers(chosen.layers or ("*",), chosen.hidden_size) for chosen in sets)
-        return Selection(self.model, self.method, self.sparsities, tuple(layers))
+        return Selection(self.model, self.method, self.sparsities or SPARSITIES, tuple(layers))
 
     def selection(self) -> Selection | None:
         """What `fetch` must provide; nothing if the user brings the matrices."""
@@ -135,7 +135,7 @@ class Settings(FamilySettings, MatrixSet):
         found = False
         for chosen in self._sets():
             if self.matrices:
-                matrices = matrices_at(Path(self.matrices))
+                matrices = matrices_at(Path(self.matrices), self.sparsities, self.layers or ["*"])
             else:
                 matrices = collection_matrices(data, self._selection([chosen]))
             if self.two_four or chosen.two_four:
@@ -159,7 +159,7 @@ class Settings(FamilySettings, MatrixSet):
         for _, matrix in sorted(layers.items()):
             half = replace(matrix, nnz=matrix.rows * matrix.cols // 2)
             for case in self._cases(chosen, half, None, ["spmm"]):
-                yield replace(case, two_four=True, sweep=Point(f"2:4 {matrix.path.stem} n={case.n}", 0.5))
+                yield replace(case, two_four=True, sweep=Point(f"2:4 {matrix.stem} n={case.n}", 0.5))
 
     def _cases(
         self, chosen: MatrixSet, left: Matrix, right: Matrix | None, ops: Sequence[Op] = ()
@@ -188,10 +188,10 @@ class Settings(FamilySettings, MatrixSet):
                     generated=left.generated or bool(partner and partner.generated),
                     right=(right.name if right else "transpose") if partner else None,
                     right_nnz=partner.nnz if partner else None,
-                    path=left.path,
-                    right_path=right.path if partner and right else None,
+                    stored=left.stored,
+                    right_stored=right.stored if partner and right else None,
                     products=count_products(left, right) if partner else left.nnz * n,
-                    sweep=Point(f"{op}{'+backward' * backward} {left.path.stem} n={n}", round(left.sparsity, 3)),
+                    sweep=Point(f"{op}{'+backward' * backward} {left.stem} n={n}", round(left.sparsity, 3)),
                 )
 
 
@@ -203,7 +203,7 @@ def _pairs(matrices: list[Matrix], hidden_size: int | None) -> Iterator[tuple[Ma
     """
     folders = defaultdict(list)
     for matrix in matrices:
-        folders[matrix.path.parent].append(matrix)
+        folders[matrix.name.rpartition("/")[0]].append(matrix)
     for folder in folders.values():
         by_rows = defaultdict(list)
         for matrix in folder:

@@ -1,4 +1,4 @@
-"""sparse's operands and references. The files hold positions only, so the values are drawn."""
+"""sparse's operands and references. Only positions are taken from a file; the values are drawn."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import torch
 from scipy.sparse import csr_array, issparse
 from torch import Tensor
 
-from flopline.datasets import smtx
+from flopline.datasets import formats, smtx
 from flopline.dtypes import DTYPES
 from flopline.errors import WrongOutput
 from flopline.families import problem
@@ -29,13 +29,13 @@ class Problem(problem.Problem):
         super().__init__(device)
         self.case = case
         self.dtype = problem.torch_dtype(case.dtype)
-        left = _pattern(smtx.read(case.path))
+        left = _pattern(formats.read(case.stored))
         self.a = self._with_values("a", _two_of_four(left) if case.two_four else left)
         self.varying = ()
         largest = max(case.m * case.k, case.k * case.n, case.m * case.n)
         self.checks_densely = device.type != "cpu" and largest <= DENSE_ELEMENTS_ON_DEVICE
         if case.op == "spgemm":
-            right = _pattern(smtx.read(case.right_path)) if case.right_path else left.T.tocsr()
+            right = _pattern(formats.read(case.right_stored)) if case.right_stored else left.T.tocsr()
             self.b = self._with_values("b", right)
         else:
             self.b = self.normal("b", (case.k, case.n) if case.op == "spmm" else (case.k,), self.dtype)

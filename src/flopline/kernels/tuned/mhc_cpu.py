@@ -43,7 +43,7 @@ def _rows(job: Any, factors: Any, wide: Any, single: Any, first: int, end: int) 
     whole = row_bytes // step * step
     for row in range(first, end):
         x, residual, out = job[0] + row // n * row_bytes, job[1] + row * row_bytes, job[2] + row * row_bytes
-        factor = factors[row]
+        factor = np.float32(np.nan) if np.isnan(factors[row]) else factors[row]  # a NaN that rounds safely
         for at in range(0, whole, step):
             mixed = simd.multiply_then_add(factor, simd.load(wide, x + at, 0), simd.load(wide, residual + at, 0))
             if streaming:

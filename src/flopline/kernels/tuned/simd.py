@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+UPPER_HALF = -(2**16)
 # How 16-bit numbers, which NumPy and numba lack, are named in a form.
 STORED_AS = {"bfloat16": np.uint16, "float16": np.int16}
 
@@ -46,6 +47,10 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(single, single, ir.Constant(ir.VectorType(I32, lanes), None))
 
 
+def _lanes(start: int, stop: int) -> Any:
+    return ir.VectorType(I32, stop - start)(list(range(start, stop)))
+
+
 def _places(builder: Any, tile: Tile, address: Any, last: Any) -> list[Any]:
     """The vectors follow one another, but the last is `last` bytes in, so that it may overlap its neighbour."""
     kind = ir.VectorType(I16, tile.lanes) if tile.stored.bitwidth == 16 else tile.vector
@@ -57,6 +62,12 @@ def _places(builder: Any, tile: Tile, address: Any, last: Any) -> list[Any]:
 def _widen(builder: Any, tile: Tile, stored: Any) -> Any:
     if tile.stored == types.int16:
         return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), tile.lanes)), tile.vector)
+    if tile.stored == types.uint16 and tile.lanes > 1:
+        # The even elements, then the odd: that takes no shuffle, and storing puts them back in order.
+        half = tile.lanes // 2
+        pairs = builder.bitcast(stored, ir.VectorType(I32, half))
+        even, odd = builder.shl(pairs, pairs.type([16] * half)), builder.and_(pairs, pairs.type([UPPER_HALF] * half))
+        return builder.bitcast(builder.shuffle_vector(even, odd, _lanes(0, tile.lanes)), tile.vector)
     if tile.stored == types.uint16:
         words = ir.VectorType(I32, tile.lanes)
         return builder.bitcast(builder.shl(builder.zext(stored, words), words([16] * tile.lanes)), tile.vector)
@@ -69,11 +80,16 @@ def _narrow(builder: Any, tile: Tile, vector: Any) -> Any:
         return builder.bitcast(builder.fptrunc(vector, ir.VectorType(ir.HalfType(), tile.lanes)), halves)
     if tile.stored != types.uint16:
         return vector
-    one, sixteen, almost_half, nan = (words([value] * tile.lanes) for value in (1, 16, 0x7FFF, 0x7FC0))
+    one, sixteen, almost_half = (words([value] * tile.lanes) for value in (1, 16, 0x7FFF))
     bits = builder.bitcast(vector, words)
-    odd = builder.and_(builder.lshr(bits, sixteen), one)  # ties go to the even neighbour
-    rounded = builder.lshr(builder.add(builder.add(bits, almost_half), odd), sixteen)
-    return builder.trunc(builder.select(builder.fcmp_unordered("uno", vector, vector), nan, rounded), halves)
+    # Ties go to the even neighbour. A NaN survives this only if its lower half is zero.
+    rounded = builder.add(builder.add(bits, almost_half), builder.and_(builder.lshr(bits, sixteen), one))
+    if tile.lanes == 1:
+        return builder.trunc(builder.lshr(rounded, sixteen), halves)
+    half = tile.lanes // 2
+    even, odd = (builder.shuffle_vector(rounded, rounded, _lanes(start, start + half)) for start in (0, half))
+    pairs = builder.or_(builder.lshr(even, even.type([16] * half)), builder.and_(odd, odd.type([UPPER_HALF] * half)))
+    return builder.bitcast(pairs, halves)
 
 
 @intrinsic

@@ -1,0 +1,21 @@
+#!/bin/sh
+# Installs Flopline into an environment, making it if need be: install.sh FOLDER EXTRAS [pip arguments]
+set -eu
+environment=$1 extras=$2
+shift 2
+
+[ -x "$environment/bin/python" ] || "${PYTHON:-python3}" -m venv "$environment"
+stamp="$environment/.flopline-$(printf '%s' "$extras" | tr -c 'a-z' '-')"
+state="$(pwd) $(cat pyproject.toml constraints.txt | cksum)"
+[ "$(cat "$stamp" 2>/dev/null)" != "$state" ] || exit 0
+
+# A torch that is there already, such as Neuron's or a CUDA build, is kept.
+constraints=constraints.txt
+if torch=$("$environment/bin/python" -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null); then
+  constraints="$environment/.flopline-constraints.txt"
+  echo "torch==$torch" > "$constraints"
+fi
+"$environment/bin/python" -m pip --version >/dev/null 2>&1 || "$environment/bin/python" -m ensurepip
+"$environment/bin/python" -m pip install -c "$constraints" "$@" -e ".${extras:+[$extras]}"
+rm -f "$environment"/.flopline-*
+for installed in "$stamp" "$environment/.flopline-"; do echo "$state" > "$installed"; done

@@ -1,0 +1,168 @@
+"""Drops in throughput along a sweep that exceed the noise, and their causes. docs/report.md has the rules."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, product
+from statistics import NormalDist, median
+
+import numpy as np
+from scipy.special import stdtrit
+
+MIN_DROP = 0.05
+FALSE_CLIFF_RATE = 0.002  # for one curve
+MAD_TO_SD = 1.4826
+MAD_EFFICIENCY = 0.37  # how many degrees of freedom a value gives such an estimate
+MAX_ALIGNMENT = 64
+TREND_STEPS = 3  # on either side
+
+CARD_TILES = ((128, 128), (256, 128), (128, 256), (64, 128), (128, 64), (64, 64), (256, 256))
+USUAL_UNITS = (80, 108, 114, 132, 148)  # of V100, A100, H100 PCIe, H100 and B200, for a card that is not named
+PLAIN_TILES = (8, 16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Measured:
+    x: int
+    rate: float  # FLOP/s
+    noise: float | None  # the standard deviation of its log, if it was measured repeatedly
+    stack: int
+    m: int
+    k: int
+    n: int
+
+
+@dataclass(frozen=True)
+class Cliff:
+    cause: str  # alignment, waves, tiles or unexplained
+    drop: float  # the share of the rate that is lost
+    before: float
+    after: float
+    where: str
+    why: str
+    x: int | None = None  # None for alignment, which recurs
+    classes: dict[str, float] = field(default_factory=dict)  # for alignment: the typical rate of each kind of size
+
+
+def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_card: bool) -> list[Cliff]:
+    points = sorted({point.x: point for point in points if point.rate > 0}.values(), key=lambda point: point.x)
+    if len(points) < 3:
+        return []
+    logs = np.log([point.rate for point in points])
+    alignment, penalties = _alignment(points, logs, axis)
+    drops, threshold = _drops(points, logs - penalties)
+    causes = _causes(points, drops, threshold, units, on_card)
+    cliffs = [alignment] if alignment else []
+    for index, fall in drops.items():
+        before, after = points[index - 1], points[index]
+        cause, why = causes.get(index, ("unexplained", "neither alignment nor tile or wave counts explain it"))
+        where = f"from {axis} = {before.x} to {after.x}"
+        cliffs.append(Cliff(cause, 1 - math.exp(-fall), before.rate, after.rate, where, why, after.x))
+    return cliffs
+
+
+def _margin(points: Sequence[Measured], residuals: Sequence[float], tests: int) -> float:
+    """How far one point's log may stray by chance: by its repeats, and by the curve's own roughness."""
+    chance, margins = FALSE_CLIFF_RATE / tests, []
+    if known := [point.noise for point in points if point.noise is not None]:
+        margins.append(-NormalDist().inv_cdf(chance) * median(known))
+    if len(residuals) >= 12 or not known:
+        middle = median(residuals)
+        spread = MAD_TO_SD * median(abs(value - middle) for value in residuals)
+        margins.append(-float(stdtrit(max(1.0, MAD_EFFICIENCY * len(residuals)), chance)) * spread)
+    return max(margins)
+
+
+def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple[Cliff | None, np.ndarray]:
+    """Sizes are classed by the power of two that divides them, and held against their best-aligned neighbours."""
+    xs = np.array([point.x for point in points])
+    factors, nothing = np.minimum(xs & -xs, MAX_ALIGNMENT), np.zeros(len(points))
+    best = int(np.sort(factors)[-3])
+    aligned = factors >= best
+    classes: dict[int, list[float]] = defaultdict(list)
+    # Only sizes that lie among the aligned ones can be told from a trend.
+    reach = np.diff(xs[aligned]).max() / 2 if xs[-1] < 1.25 * xs[0] else 0
+    among = (xs >= xs[aligned][0] - reach) & (xs <= xs[aligned][-1] + reach) & ~aligned
+    for factor, gap in zip(factors[among], (logs - np.interp(xs, xs[aligned], logs[aligned]))[among], strict=True):
+        classes[int(factor)].append(float(gap))
+    gaps = {factor: median(values) for factor, values in sorted(classes.items()) if len(values) >= 2}
+    if not gaps:
+        return None, nothing
+    margin = _margin(points, [v - gaps[factor] for factor in gaps for v in classes[factor]], len(gaps))
+
+    def stands_out(factor: int) -> bool:
+        chance = margin * math.sqrt(1.6 / len(classes[factor]) + 1.5 / aligned.sum())
+        return -gaps[factor] > max(-math.log(1 - MIN_DROP), chance)
+
+    slow = [factor for factor in gaps if stands_out(factor)]
+    # If alignment is the cause, the least aligned sizes suffer too.
+    if min(gaps) not in slow:
+        return None, nothing
+    top, groups = math.exp(median(logs[aligned])), [[slow[0]]]
+    for previous, factor in pairwise(slow):
+        groups += [[]] if abs(gaps[factor] - gaps[previous]) > MIN_DROP else []
+        groups[-1].append(factor)
+    rates = {_class_name(group): top * math.exp(median(gaps[factor] for factor in group)) for group in groups}
+    rates[f"multiples of {best}"] = top
+    shares = "; ".join(f"{name} {rate / top:.0%}" for name, rate in rates.items())
+    low = min(rates.values())
+    where = f"where {axis} is not a multiple of {2 * slow[-1]}"
+    cliff = Cliff("alignment", 1 - low / top, top, low, where, f"of the aligned rate: {shares}", classes=rates)
+    return cliff, np.array([gaps.get(int(factor), 0.0) for factor in factors])
+
+
+def _class_name(factors: Sequence[int]) -> str:
+    names = [f"multiples of {' or '.join(str(factor) for factor in factors if factor > 1)} only"] * (factors[-1] > 1)
+    return " and ".join(["odd sizes"] * (factors[0] == 1) + names)
+
+
+def _drops(points: Sequence[Measured], logs: np.ndarray) -> tuple[dict[int, float], float]:
+    """By the index of the lower point: how far the log falls. And the least fall that counts."""
+    steps = np.diff(logs).tolist()
+    trends = [
+        median(steps[max(0, i - TREND_STEPS) : i] + steps[i + 1 : i + 1 + TREND_STEPS]) for i in range(len(steps))
+    ]
+    # A step has the noise of two points. A curve's bend is not noise, so the smaller roughness counts.
+    margins = (
+        math.sqrt(2) * _margin(points, [value / math.sqrt(2) for value in values], len(steps))
+        for values in (steps, [step - trend for step, trend in zip(steps, trends, strict=True)])
+    )
+    threshold, z = max(-math.log(1 - MIN_DROP), min(margins)), -NormalDist().inv_cdf(FALSE_CLIFF_RATE / len(steps))
+    drops = {}
+    for index, (step, trend) in enumerate(zip(steps, trends, strict=True), 1):
+        own = z * math.hypot(points[index - 1].noise or 0, points[index].noise or 0)
+        # A steady decline is no cliff.
+        if min(-step, trend - step) > max(threshold, own):
+            drops[index] = -step
+    return drops, threshold
+
+
+Model = tuple[str, str, list[int], list[float], int]  # cause, description, counts, efficiencies, hits needed
+
+
+def _models(points: Sequence[Measured], units: int | None, on_card: bool) -> Iterator[Model]:
+    for (rows, cols), count in product(CARD_TILES if on_card else (), [units] if units else USUAL_UNITS):
+        waves = [math.ceil(p.stack * math.ceil(p.m / rows) * math.ceil(p.n / cols) / count) for p in points]
+        useful = [p.stack * p.m * p.n / wave for p, wave in zip(points, waves, strict=True)]
+        yield "waves", f"{rows}x{cols} tiles on {count} multiprocessors", waves, useful, 2 if units else 4
+    for width in PLAIN_TILES:
+        tiles = [math.ceil(point.x / width) for point in points]
+        yield "tiles", f"tiles of {width}", tiles, [p.x / count for p, count in zip(points, tiles, strict=True)], 2
+
+
+def _causes(
+    points: Sequence[Measured], drops: dict[int, float], threshold: float, units: int | None, on_card: bool
+) -> dict[int, tuple[str, str]]:
+    """A model counts if it predicts the place and the size of several drops, and few that are not there."""
+    best: dict[int, tuple[str, str]] = {}
+    for cause, description, counts, useful, needed in _models(points, units, on_card) if len(drops) > 1 else ():
+        predicted = {
+            i: fall for i in range(1, len(points)) if (fall := math.log(useful[i - 1] / useful[i])) > threshold
+        }
+        hits = [i for i, fall in predicted.items() if 0.3 * fall <= drops.get(i, 0) <= 1.5 * fall]
+        # Libraries hide about half of a predicted fall, so small ones may go unseen.
+        misses = sum(i not in hits and fall > 2.5 * threshold for i, fall in predicted.items())
+        if len(hits) >= max(needed, 2 * misses, len(best) + 1):
+            best = {i: (cause, f"{description} take {counts[i]} {cause} instead of {counts[i - 1]}") for i in hits}
+    return best

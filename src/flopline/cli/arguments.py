@@ -1,0 +1,199 @@
+"""Every command's flags."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from flopline import __version__
+from flopline.errors import BadInput
+
+OPERATIONS = {"sparse@sparse": "spgemm", "sparse@dense": "spmm", "sparse@vector": "spmv"}
+EXAMPLES = {
+    "run": """
+  flopline run family=gemm gemm.cases=512x512x512
+  flopline run family=gemm 'gemm.kernels=[torch,my_module.my_kernel]' out=mine
+  flopline run family=gemm gemm=shape gemm.m=256,512,1024 --multirun
+  flopline run family=sparse sparse.matrices=my_matrices --list""",
+    "compare": """
+  flopline compare HEAD              the workspace against the last commit
+  flopline compare v1.0 main --markdown
+  flopline compare before/ after/ --threshold 20%""",
+    "ab": """
+  flopline ab family=gemm gemm.cases=512x512x512 --base-kernel torch --new-kernel mine.matmul
+  flopline ab family=gemm gemm.kernels=mine.matmul --base-rev main
+  flopline ab family=mhc --base-python ../old/.venv
+  flopline ab family=mhc --new-env THP_MEM_ALLOC_ENABLE=1""",
+    "model": """
+  flopline model openai-community/gpt2
+  flopline model my/config.json --phase decode --batch 8 --seq 4096 --tp 2 --list""",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}; see `{self.prog} --help`")
+
+    def switch(self, *flags: str, help: str) -> None:
+        self.add_argument(*flags, action="store_true", help=help)
+
+    def takes_overrides(self, about: str = "any other setting, such as threads=1 or out=DIR") -> None:
+        self.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=about)
+
+    def writes_results(self) -> None:
+        self.switch("--overwrite", help="replace the finished results in out=DIR")
+
+
+def parsers() -> tuple[Parser, dict[str, Parser]]:
+    top = Parser(prog="flopline", description="Checked matrix-multiplication benchmarks.")
+    top.add_argument("--version", action="version", version=f"flopline {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, declare) in COMMANDS.items():
+        epilog = f"examples:{EXAMPLES[name]}" if name in EXAMPLES else None
+        raw = argparse.RawDescriptionHelpFormatter
+        parser = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=raw)
+        declare(parser)
+        if name in ("run", "status", "model", "cliffs", "chain", "dlmc"):
+            parser.switch("--json", help="print only JSON on stdout")
+    return top, commands.choices
+
+
+def _run(parser: Parser) -> None:
+    parser.takes_overrides("family=F, out=DIR and any other setting")
+    parser.switch("-m", "--multirun", help="one job for each combination of a,b,c values")
+    parser.switch("--list", help="only show the cases, their memory and a time estimate")
+    again = parser.add_mutually_exclusive_group()
+    again.add_argument("--overwrite", action="store_true", help="replace the finished results in DIR")
+    again.add_argument("--retry", action="store_true", help="measure only the failed results in DIR again")
+    again.add_argument("--job", type=int, metavar="N", help="with a launcher, run only this job again")
+    parser.add_argument("--label", help="the results' `job` field; a launcher sets it for each of its jobs")
+
+
+def _threshold(text: str) -> float:
+    """5%, 0.05 and 5 are the same. Only 1 could be read either way, and nobody means 100%."""
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        number = -1
+    share = number / 100 if text.strip().endswith("%") or number >= 1 else number
+    if not 0 <= share < 100:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a threshold; write 5% or 0.05")
+    return share
+
+
+def _pair_count(text: str) -> int:
+    if not (text.isdecimal() and 2 <= int(text) <= 10_000):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 2 to 10000")
+    return int(text)
+
+
+def _verdict_flags(parser: Parser, threshold: str) -> None:
+    smallest = f"the smallest change that counts (default {threshold}%)"
+    parser.add_argument("--threshold", type=_threshold, default=threshold, metavar="PERCENT", help=smallest)
+    parser.switch("--strict", help="also exit with 1 on `unclear`")
+    parser.switch("--all", help="list every row, however many")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print only JSON on stdout")
+    form.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
+
+
+def _compare(parser: Parser) -> None:
+    parser.add_argument("base", metavar="BASE", help="a Git revision, or a folder or file of results")
+    parser.add_argument("new", nargs="?", metavar="NEW", help="the same; by default the workspace's metrics/")
+    _verdict_flags(parser, "10%")
+
+
+def _ab(parser: Parser) -> None:
+    parser.takes_overrides("family=F and any other setting")
+    parser.switch("-m", "--multirun", help="compare each combination of a,b,c values")
+    for side in ("base", "new"):
+        parser.add_argument(f"--{side}-kernel", metavar="NAME", help=f"the {side} side's kernel")
+        parser.add_argument(f"--{side}-rev", metavar="REV", help="its Git revision; by default the working tree")
+        parser.add_argument(f"--{side}-python", metavar="PATH", help="its Python, or that environment's folder")
+        parser.add_argument(f"--{side}-env", metavar="NAME=VALUE", action="append", default=[], help="repeatable")
+    parser.add_argument("--max-pairs", type=_pair_count, default=60, metavar="N", help="for a case (default 60)")
+    parser.switch("--samples", help="add every turn's time to the JSON")
+    _verdict_flags(parser, "3%")
+
+
+def _report(parser: Parser) -> None:
+    parser.add_argument("folders", nargs="*", metavar="DIR", help="results, or a revision; by default metrics/")
+    parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="also write the table of every result")
+
+
+def _cliffs(parser: Parser) -> None:
+    about = "results, or a CSV with the columns m, k, n and tflops; by default metrics/"
+    parser.add_argument("source", nargs="?", metavar="SOURCE", help=about)
+
+
+def _model(parser: Parser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a config.json, a model's folder or a Hugging Face name")
+    parser.takes_overrides()
+    parser.add_argument("--batch", type=int, metavar="B", help="sequences at once (default 1)")
+    parser.add_argument("--seq", type=int, metavar="S", help="tokens of each; for decode, of the context (default 512)")
+    parser.add_argument("--phase", choices=["prefill", "decode", "train"], help="default: prefill, one forward pass")
+    parser.add_argument("--tp", type=int, metavar="T", help="the tensor-parallel degree (default 1)")
+    parser.add_argument("--dtype", help="default: float32 on a CPU, bfloat16 elsewhere")
+    parser.switch("--list", help="only list the GEMMs")
+    parser.switch("--no-advice", help="measure, but try no other sizes")
+    parser.writes_results()
+
+
+def _merge(parser: Parser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="DIR", help="folders or files of results, or revisions")
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--out", type=Path, metavar="DIR", help="write DIR/results.jsonl")
+    target.add_argument("--metrics", action="store_true", help="add them to this repository's metrics/")
+    parser.switch("--overwrite", help="replace the finished results in DIR")
+
+
+def _chain(parser: Parser) -> None:
+    parser.add_argument("-b", "--batch_size", type=int, required=True)
+    parser.add_argument("-n", "--matrix_dim", type=int, required=True)
+    parser.add_argument("-l", "--loop_count", type=int, required=True, help="how often the layer is applied")
+    parser.add_argument("-w", "--num_warmup_iterations", type=int, default=8, help="default: 8")
+    parser.add_argument("-i", "--num_timed_iterations", type=int, default=1, help="default: 1")
+    parser.add_argument("--num_verification_iterations", type=int, default=2, help="default: 2")
+    parser.add_argument("--neuron_cc_flags", default="", metavar="FLAGS", help="for Neuron's compiler, as one string")
+    parser.switch("--skip_compilation", help="load the model that an earlier run saved")
+    parser.switch("--skip_verification", help="skip the extra runs; the result is checked all the same")
+    parser.switch("--add_bias", help="give the layer a bias")
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="show the overrides that the flags become")
+    parser.takes_overrides()
+    parser.writes_results()
+
+
+def _dlmc(parser: Parser) -> None:
+    def both(flag: str) -> list[str]:
+        return [f"--{flag}", f"--{flag.replace('-', '_')}"]
+
+    parser.add_argument("--path", type=Path, help="a model's folder, such as dlmc/rn50; by default dataset.source")
+    parser.add_argument("--dataset", default="magnitude_pruning", help="default: magnitude_pruning")
+    parser.add_argument(*both("hidden-size"), type=int, default=2048, help="default: 2048")
+    parser.switch(*both("backward-test"), help="time the forward and the backward pass")
+    parser.add_argument("--operation", choices=list(OPERATIONS), default="sparse@sparse", help="default: sparse@sparse")
+    parser.switch(*both("with-cuda"), help="measure on CUDA instead of the CPU")
+    parser.add_argument(*both("timer-min-run-time"), type=float, default=1, metavar="SECONDS", help="default: 1")
+    parser.takes_overrides()
+    parser.writes_results()
+
+
+def _init(parser: Parser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="new or existing; nothing in it is overwritten")
+
+
+COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
+    "run": ("measure a family outside DVC", _run),
+    "compare": ("judge stored results against earlier ones", _compare),
+    "ab": ("compare two kernels, revisions or environments live, in turns", _ab),
+    "report": ("write one HTML file of findings, charts and results", _report),
+    "cliffs": ("find and explain the drops along gemm sweeps", _cliffs),
+    "model": ("a model's GEMMs, their cost here, and better sizes", _model),
+    "init": ("start a benchmark repository", _init),
+    "status": ("show the devices, and what `dvc repro` would run", lambda p: p.takes_overrides("settings to try")),
+    "retry": ("measure the pipeline's failed results again, and keep the rest", lambda _: None),
+    "merge": ("join sets of results, or bring them into metrics/", _merge),
+    "chain": ("run as AWS's matmult_linear.py does, with its flags", _chain),
+    "dlmc": ("run as PyTorch's matmul_bench.py does, with its flags", _dlmc),
+}

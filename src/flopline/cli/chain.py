@@ -1,0 +1,70 @@
+"""`flopline chain`: the command line of AWS's matmult_linear.py, as overrides."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from flopline import console
+from flopline.cli.run import show
+from flopline.cli.runs import measure_into
+from flopline.cli.tasks import make_tasks
+from flopline.errors import BadInput
+from flopline.measure import compiling
+from flopline.measure.processes import Server, worker_environment
+from flopline.plan.overrides import quoted
+from flopline.plan.project import Project
+from flopline.results import Result
+
+
+def overrides_for(given: Namespace) -> list[str]:
+    case = f"{{batch:{given.batch_size},n:{given.matrix_dim},layers:{given.loop_count},bias:{given.add_bias}}}"
+    return [
+        *(
+            "family=chain",
+            "chain=quick",
+            f"chain.cases=[{case}]",
+            "chain.kernels=traced",
+            "only=null",
+            "protocol=quick",
+        ),
+        f"protocol.warmup_calls={given.num_warmup_iterations}",
+        f"protocol.calls={given.num_timed_iterations}",
+        f"protocol.verify_calls={0 if given.skip_verification else given.num_verification_iterations}",
+        "protocol.timeout=86400",
+        *([f"chain.compiler_flags={quoted(given.neuron_cc_flags)}"] if given.neuron_cc_flags.strip() else []),
+        *given.overrides,
+    ]
+
+
+def main(arguments: Namespace) -> int:
+    project, overrides = Project.around(Path.cwd()), overrides_for(arguments)
+    if arguments.verbose:
+        console.say(f"As overrides: {' '.join(overrides)}")
+    [task] = make_tasks(project, overrides)
+    job = task.job
+    if arguments.neuron_cc_flags.strip() and job.hardware.kind != "neuron":
+        console.say(f"warning: --neuron_cc_flags has no effect on {job.hardware.device}")
+    if not arguments.skip_compilation:
+        with Server(worker_environment(job.threads)) as server:
+            compiling.compile_models(job, task.cases, server, anew=True)
+    elif compiling.missing_models(job, task.cases):
+        raise BadInput("--skip_compilation: no model was saved for these settings; run once without it")
+    results, file = measure_into(project, [task], overwrite=arguments.overwrite)
+    text = "".join(_figures(result, arguments.skip_compilation) for result in results if result.seconds)
+    return show(results, file, as_json=arguments.json, text=text)
+
+
+def _figures(result: Result, skipped_compilation: bool) -> str:
+    assert result.seconds
+    calls, details = result.details["timed_calls"], result.details
+    lines = [f"{result.name} on {result.place}"]
+    if "compile_seconds" in details:
+        earlier = " when the saved model was made" * skipped_compilation
+        lines.append(f"Compilation took {details['compile_seconds']:.6f} s{earlier}")
+    lines += [
+        f"Warm-up took {details['warmup_seconds']:.6f} s, over {result.protocol.get('warmup_calls')} iteration(s)",
+        f"Timed run: {result.seconds:.6f} s per iteration, the median of {calls} iteration(s)",
+        f"TOPS = {result.flops / result.seconds / 1e12:.6g}",
+        f"Verified against a float64 reference, with {result.protocol.get('verify_calls', 0)} extra iteration(s): "
+        f"relative error {result.error:.2g}, limit {details['error_limit']:.2g}",
+    ]
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,66 @@
+"""`flopline dlmc`: the command line of PyTorch's matmul_bench.py, as overrides."""
+
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from flopline.analysis import pruning, tables
+from flopline.cli.arguments import OPERATIONS
+from flopline.cli.run import show
+from flopline.cli.runs import measure_into
+from flopline.cli.tasks import make_tasks
+from flopline.datasets.layout import SPARSITIES, level_of
+from flopline.errors import BadInput
+from flopline.plan.project import Project
+from flopline.results import Result
+
+REPEATS = 3  # the original times each statement this often, for at least its minimum run time each
+
+
+def overrides_for(given: Namespace) -> list[str]:
+    with_scipy = not (given.with_cuda or given.backward_test)
+    has_csr = not (given.backward_test and given.operation == "sparse@sparse")
+    kernels = ["dense", "torch_coo", *["torch_csr"] * has_csr, *["scipy"] * with_scipy]
+    return [
+        *("family=sparse", "sparse=hidden", "sparse.dtype=float64", "threads=1", "only=null", "protocol=quick"),
+        f"sparse.matrices={_folder(given)}" if given.path else f"sparse.method={given.dataset}",
+        f"sparse.sparsities=[{','.join(map(str, SPARSITIES))}]",
+        f"sparse.hidden_size={given.hidden_size}",
+        f"sparse.ops={OPERATIONS[given.operation]}",
+        f"sparse.backward={given.backward_test}",
+        f"sparse.kernels=[{','.join(kernels)}]",
+        f"device={'cuda' if given.with_cuda else 'cpu'}",
+        f"protocol.rounds={REPEATS}",
+        f"protocol.seconds={REPEATS * given.timer_min_run_time}",
+        *given.overrides,
+    ]
+
+
+def _folder(given: Namespace) -> Path:
+    folder: Path = given.path.expanduser() / given.dataset
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder; --path names a model's, such as dlmc/rn50, and --dataset one in it")
+    return folder
+
+
+def main(arguments: Namespace) -> int:
+    project = Project.around(Path.cwd())
+    results, file = measure_into(project, make_tasks(project, overrides_for(arguments)), overwrite=arguments.overwrite)
+    title = f"{arguments.operation}{', forward and backward' * arguments.backward_test}, {results[0].case['dtype']}"
+    labels = "".join(f" ({label} matrices)" for label in results[0].labels)
+    text = f"{title}{labels}; {tables.heading(results)}{_by_sparsity(results)}Times are in milliseconds.\n"
+    return show(results, file, as_json=arguments.json, text=text + pruning.text(results))
+
+
+def _by_sparsity(results: Sequence[Result]) -> str:
+    lines: dict[tuple[str, str, str], dict[float, str]] = defaultdict(dict)
+    for result in results:
+        case = result.case
+        _, level, layer = level_of(case["matrix"])
+        cell = tables.figure(result.seconds * 1e3) if result.seconds else result.status
+        key = (layer.removesuffix(".smtx"), f"{case['m']}x{case['k']}x{case['n']}", result.kernel)
+        lines[key][case["sparsity"] if level is None else level] = cell
+    levels = sorted({level for cells in lines.values() for level in cells})
+    rows = [[*key, *(cells.get(level, "") for level in levels)] for key, cells in lines.items()]
+    return tables.table_text(["layer", "m x k x n", "kernel", *(f">{level:g}" for level in levels)], rows)

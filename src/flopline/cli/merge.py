@@ -1,0 +1,34 @@
+"""`flopline merge`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from flopline import console
+from flopline.analysis import stored
+from flopline.errors import BadInput
+from flopline.plan.project import Project
+from flopline.results import Result, write_results
+
+
+def main(arguments: Namespace) -> int:
+    project = Project.around(Path.cwd())
+    given = [result for source in arguments.sources for result in stored.load(source, project.root).results]
+    results = stored.merged(given)
+    if arguments.metrics:
+        _into_metrics(project, results)
+    else:
+        file = arguments.out / stored.RESULTS
+        if file.exists() and not arguments.overwrite:
+            raise BadInput(f"{file} holds finished results; choose another --out, or add --overwrite")
+        write_results(file, results)
+    doubled = f"; of {len(given) - len(results):,} that came twice, the newer was kept" * (len(given) > len(results))
+    console.say(f"Merged {len(results):,} result(s) into {project.metrics if arguments.metrics else file}{doubled}")
+    return 0
+
+
+def _into_metrics(project: Project, results: list[Result]) -> None:
+    from flopline.analysis import metrics  # brings in pandas
+
+    if not project.is_pipeline:
+        raise BadInput("--metrics: this folder is not in a benchmark repository; `flopline init` makes one")
+    metrics.add(project.metrics, results)

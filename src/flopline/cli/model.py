@@ -1,0 +1,184 @@
+"""`flopline model`."""
+
+import json
+import math
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flopline import console
+from flopline.analysis import tables
+from flopline.cli.runs import measure_into
+from flopline.cli.tasks import Task, make_tasks
+from flopline.errors import BadInput
+from flopline.families.base import Case
+from flopline.families.gemm.cases import ModelSettings
+from flopline.measure import pairing
+from flopline.measure.lock import hold_device
+from flopline.measure.processes import Server, worker_environment
+from flopline.models import advice, spec
+from flopline.models.spec import Gemm, Traced
+from flopline.plan.compose import compose
+from flopline.plan.project import Project
+from flopline.results import Result
+from flopline.schema import validate
+
+MAX_PAIRS = 7
+THRESHOLD = 0.01
+LISTED = ("name", "batch", "m", "k", "n", "count")
+
+
+def main(arguments: Namespace) -> int:
+    project = Project.around(Path.cwd())
+    chosen = {
+        name: value for name in ("batch", "seq", "phase", "tp") if (value := getattr(arguments, name)) is not None
+    }
+    overrides = ["family=gemm", "gemm=model", f"gemm.model.config={arguments.config}"]
+    overrides += [f"gemm.model.{name}={value}" for name, value in chosen.items()]
+    overrides += [f"gemm.dtype={arguments.dtype}"] * bool(arguments.dtype)
+    # A decoding model reads each weight once a token, so none of them stays in a cache.
+    overrides += ["protocol.cache=cold"] * (arguments.phase == "decode") + arguments.overrides
+    settings = validate(
+        ModelSettings, getattr(compose(project, overrides).families["gemm"], "model", None), "gemm.model"
+    )
+    traced = spec.trace(settings, with_variants=not (arguments.list or arguments.no_advice))
+    if arguments.list:
+        _list(traced, settings, as_json=arguments.json)
+        return 0
+    [task] = make_tasks(project, overrides)
+    if len(task.job.kernels) > 1 or len({case.dtype for case in task.cases}) > 1:
+        raise BadInput("`flopline model` takes one kernel and one type; for more, use `flopline run gemm=model`")
+    console.say(f"Measuring the {len(task.cases)} distinct GEMMs of {traced.architecture}")
+    results, file = measure_into(project, [task], overwrite=arguments.overwrite)
+    by_case = dict(zip(task.cases, results, strict=True))
+    measured = {gemm: by_case[_case(task, gemm)] for gemm in traced.gemms}
+    tried = [] if arguments.no_advice else list(_tried(project, task, traced, measured))
+    if arguments.json:
+        rows = [
+            _fields(g) | {"status": r.status, "reason": r.reason, "seconds": r.seconds} for g, r in measured.items()
+        ]
+        print(json.dumps({"gemms": rows, "tried": tried, "complete": all(result.seconds for result in results)}))
+    else:
+        print(_heading(traced, settings), f"{results[0].place}, {task.cases[0].dtype}\n", sep="\n")
+        print(_costs(measured) + _advice(tried))
+    console.say(f"Wrote {file}")
+    return 1 if any(result.failed for result in results) else 0
+
+
+def _case(task: Task, gemm: Gemm) -> Case:
+    form = "bmm" if gemm.batch > 1 else "mm"
+    sizes: dict[str, Any] = {name: getattr(gemm, name) for name in ("batch", "m", "k", "n", "layout")}
+    return replace(task.cases[0], form=form, title=gemm.name, **sizes)  # type: ignore[call-arg]
+
+
+def _fields(gemm: Gemm) -> dict[str, Any]:
+    return {name: getattr(gemm, name) for name in LISTED}
+
+
+def _heading(traced: Traced, settings: ModelSettings) -> str:
+    split = f", one of {settings.tp} devices" * (settings.tp > 1)
+    size = (
+        f"{traced.parameters / 1e9:.1f} billion"
+        if traced.parameters >= 1e9
+        else f"{traced.parameters / 1e6:.3g} million"
+    )
+    line = f"{traced.architecture}, {size} parameters; {settings.phase}, batch {settings.batch}, {traced.seq} tokens{split}"
+    return "\n".join([line, *traced.notes])
+
+
+def _shape(gemm: Gemm) -> str:
+    return f"{gemm.batch} of " * (gemm.batch > 1) + f"{gemm.m} x {gemm.k} x {gemm.n}"
+
+
+def _list(traced: Traced, settings: ModelSettings, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([_fields(gemm) for gemm in traced.gemms]))
+        for note in traced.notes:
+            console.say(note)
+        return
+    total = sum(gemm.flops for gemm in traced.gemms)
+    rows = [(gemm.name, _shape(gemm), str(gemm.count), f"{gemm.flops / total:.1%}") for gemm in traced.gemms]
+    print(
+        _heading(traced, settings), tables.table_text(["GEMM", ">m x k x n", ">calls", ">of FLOPs"], rows), sep="\n\n"
+    )
+    print(f"{tables.figure(total / 1e9)} GFLOP in all")
+
+
+def _costs(measured: Mapping[Gemm, Result]) -> str:
+    seconds = {gemm: gemm.count * result.seconds for gemm, result in measured.items() if result.seconds}
+    total, rows = sum(seconds.values()), []
+    for gemm in sorted(seconds, key=seconds.__getitem__, reverse=True):
+        roofline = measured[gemm].roofline
+        share = [f"{roofline['share']:.0%}", roofline["bound"]] if roofline else ["", ""]
+        times = [
+            tables.duration(seconds[gemm]),
+            f"{seconds[gemm] / total:.1%}",
+            tables.rate(gemm.flops / seconds[gemm]),
+        ]
+        rows.append([gemm.name, _shape(gemm), str(gemm.count), *times, *share])
+    titles = ["GEMM", ">m x k x n", ">calls", ">time", ">of all", ">rate", ">of roofline", "bound by"]
+    lines, left_out = [tables.table_text(titles, rows)], [gemm for gemm in measured if gemm not in seconds]
+    if seconds:
+        rate = tables.rate(sum(gemm.flops for gemm in seconds) / total)
+        lines.append(f"{'The measured' if left_out else 'All'} GEMMs take {tables.duration(total)}, at {rate}.")
+    if left_out:
+        share_left = sum(gemm.flops for gemm in left_out) / sum(gemm.flops for gemm in measured)
+        lines.append(f"The total is incomplete. These, with {share_left:.1%} of the FLOPs, were not measured:")
+        lines += [f"  {g.name}, {_shape(g)}: {measured[g].status}: {measured[g].reason}" for g in left_out]
+    return "\n".join(lines) + "\n"
+
+
+def _tried(project: Project, task: Task, traced: Traced, measured: Mapping[Gemm, Result]) -> Iterator[dict[str, Any]]:
+    seconds = {gemm: result.seconds for gemm, result in measured.items() if result.seconds}
+    plans = [(variant, advice.changed_pairs(traced.gemms, variant.gemms)) for variant in traced.variants]
+    plans = [(variant, pairs) for variant, pairs in plans if pairs and all(old in seconds for old, _ in pairs)]
+    with Server(worker_environment(task.job.threads)) as server, hold_device(task.job.hardware):
+        base, new = (pairing.Side(task.job, task.job.kernels[0], server, project.kernel_folders) for _ in range(2))
+        distinct = dict.fromkeys((_case(task, old), _case(task, now)) for _, pairs in plans for old, now in pairs or [])
+        matches = {
+            cases: pairing.Match(pairing.Record(base, cases[0]), pairing.Record(new, cases[1])) for cases in distinct
+        }
+        console.say(f"Trying {len(plans)} nearby size(s), each in turns with the present one")
+        pairing.play(list(matches.values()), THRESHOLD, MAX_PAIRS, gains_only=True)
+    for variant, pairs in plans:
+        played = [(old, matches[_case(task, old), _case(task, now)]) for old, now in pairs or []]
+        about = {"what": variant.what, "change": variant.change}
+        if failed := next((match for _, match in played if not match.interval), None):
+            yield {**about, "advised": False, "gain": None, "low": None, "high": None, "reason": failed.reason}
+            continue
+        gain = advice.gain([(old, match.interval) for old, match in played if match.interval], seconds)
+        ends = {
+            name: value if math.isfinite(value) else None for name, value in (("low", gain.low), ("high", gain.high))
+        }
+        yield {**about, "advised": gain.confirmed, "gain": gain.share, **ends, "reason": None}
+
+
+def _advice(tried: Sequence[dict[str, Any]]) -> str:
+    if not tried:
+        return ""
+
+    def row(one: dict[str, Any]) -> list[str]:
+        if one["gain"] is None:
+            return [one["what"], one["change"], "", f"not measured; {one['reason']}"]
+        if one["advised"]:
+            return [one["what"], one["change"], f"{one['gain']:+.1%}", f"confirmed: at least {one['low']:+.1%}"]
+        return [one["what"], one["change"], f"{one['gain']:+.1%}", "within the noise" if one["gain"] > 0 else "no gain"]
+
+    best = {one["what"]: one for one in sorted((one for one in tried if one["advised"]), key=lambda one: one["gain"])}
+    lines = [
+        f"Advice: change {one['change']}, to save {one['gain']:.1%} of the GEMM time. {CAVEATS[one['what']]}"
+        for one in best.values()
+    ]
+    table = tables.table_text(["nearby size", "in the config", ">time saved", "paired measurement"], map(row, tried))
+    return "\n".join(
+        ["", table, *(lines or ["Advice: keep these sizes; no nearby one was confirmed as quicker here."])]
+    )
+
+
+CAVEATS = {
+    "vocabulary": "Existing weights can be padded; mask the new logits.",
+    "MLP width": "Existing weights can be padded with zeros.",
+    "head size": "This is a different model, so it is a choice to make before training.",
+}

@@ -1,0 +1,109 @@
+"""Reading a model's config through transformers, without ever running its repository's code."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import transformers
+from huggingface_hub import hf_hub_download
+from transformers.models.auto import modeling_auto
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+
+from flopline.errors import BadInput
+
+MAX_BYTES = 2**24
+MAX_LAYERS = 2000
+EXPERT_COUNT = re.compile(r"(moe_)?(n|num)_(local_|routed_)?experts")
+EXPERTS_CHOSEN = re.compile(r"(num_)?experts_per_tok(en)?|top_k_experts|moe_(top_?)?k")
+SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size", "intermediate_size")
+
+
+def load(name: str, file: str | None) -> tuple[dict[str, Any], list[str]]:
+    """The fields of the text model, and notes for the user."""
+    try:
+        path = Path(file or hf_hub_download(name, "config.json"))
+    except Exception as error:  # the Hub's client has errors of several libraries
+        cause = str(error).strip().splitlines()[0]
+        raise BadInput(
+            f"it is neither a file nor a folder, and the Hugging Face Hub did not give it: {cause}"
+        ) from None
+    if path.stat().st_size > MAX_BYTES:
+        raise BadInput("this is too large for a config.json")
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BadInput(f"this is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise BadInput("this is not a model's config: it should be a JSON object")
+    if not isinstance(fields.get("text_config"), dict):
+        return fields, []
+    inner = {name: value for name, value in fields["text_config"].items() if name != "architectures"}
+    if "model_type" not in inner and fields.get("model_type") in CONFIG_MAPPING:
+        inner["model_type"] = transformers.AutoConfig.for_model(**fields).get_text_config().model_type
+    return inner, ["Only the text model, under text_config, is counted."]
+
+
+def make(fields: dict[str, Any]) -> Any:
+    kind = fields.get("model_type")
+    if not isinstance(kind, str):
+        raise BadInput("the config has no model_type, which names the architecture")
+    if kind not in CONFIG_MAPPING:
+        own = "; it needs its repository's own code, which Flopline never runs" if "auto_map" in fields else ""
+        raise BadInput(f"transformers {transformers.__version__} does not know the model_type '{kind}'{own}")
+    # Quantising changes no shape. The others could make transformers fetch and run code.
+    unwanted = re.compile(r"auto_map|quantization_config|_?(attn|experts)_implementation.*")
+    config = transformers.AutoConfig.for_model(**{k: v for k, v in fields.items() if not unwanted.fullmatch(k)})
+    if getattr(config, "num_hidden_layers", 0) > MAX_LAYERS:
+        raise BadInput(f"the model has more than {MAX_LAYERS:,} layers")
+    return config
+
+
+def check_experts(fields: dict[str, Any]) -> bool:
+    """Whether the model has experts. transformers would ignore fields that it does not know, and fill in defaults."""
+    default = CONFIG_MAPPING[fields["model_type"]]()
+    aliases: dict[str, str] = getattr(default, "attribute_map", {})
+    given = {aliases.get(name, name) for name in fields}
+    counts = [
+        name for name, value in fields.items() if EXPERT_COUNT.fullmatch(name) and isinstance(value, int) and value > 1
+    ]
+    for pattern in (EXPERT_COUNT, EXPERTS_CHOSEN) if counts else ():
+        needed = [name for name in default.to_dict() if pattern.fullmatch(name)]
+        if not needed and pattern is EXPERT_COUNT and not hasattr(default, counts[0]):
+            raise BadInput(f"the config has {counts[0]}, but model_type '{fields['model_type']}' has no experts")
+        if needed and not any(aliases.get(name, name) in given for name in needed):
+            raise BadInput(f"the config has {counts[0]}, but lacks {needed[0]}, which this model_type reads")
+    return bool(counts) and fields.get("enable_moe_block") is not False
+
+
+def defaults_used(fields: dict[str, Any], config: Any) -> list[str]:
+    aliases: dict[str, str] = getattr(config, "attribute_map", {})
+    names = [
+        *SIZES,
+        *(name for name in config.to_dict() if EXPERT_COUNT.fullmatch(name) or name == "moe_intermediate_size"),
+    ]
+    missing = [name for name in names if not {name, aliases.get(name)} & fields.keys() and getattr(config, name, None)]
+    used = ", ".join(f"{aliases.get(name, name)} = {getattr(config, name)}" for name in missing)
+    return [f"The config leaves these to transformers' defaults: {used}."] if missing else []
+
+
+def model_class(config: Any) -> Any:
+    """The one that the config names; else the model with its language head, if it has one."""
+    for name in getattr(config, "architectures", None) or []:
+        named = getattr(transformers, name, None)
+        if getattr(named, "config_class", None) is type(config):
+            return named
+    heads = [modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING, modeling_auto.MODEL_MAPPING]
+    if not getattr(config, "is_decoder", False):
+        heads.insert(0, modeling_auto.MODEL_FOR_MASKED_LM_MAPPING)
+    if getattr(config, "is_encoder_decoder", False):
+        heads.insert(0, modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING)
+    for mapping in heads:
+        if type(config) in mapping:
+            found = mapping[type(config)]
+            return found[0] if isinstance(found, tuple) else found
+    # The text part of some models that also see is registered under no task.
+    stem = type(config).__name__.removesuffix("Config")
+    if found := getattr(transformers, f"{stem}Model", None):
+        return found
+    raise BadInput(f"transformers has no text model for the model_type '{config.model_type}'")

@@ -1,0 +1,60 @@
+import ml_dtypes
+import numpy as np
+
+sbuf, psum, shared_hbm = "sbuf", "psum", "shared_hbm"
+float32, float16, bfloat16, uint8 = map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.uint8))
+float8_e4m3 = np.dtype(ml_dtypes.float8_e4m3)  # ends at 240, and does not saturate
+add, multiply, maximum, minimum = np.add, np.multiply, np.maximum, np.minimum
+
+PARTITIONS = 128
+PARTITION_BYTES = {sbuf: 224 * 1024, psum: 2048}  # Trn2's, and one bank's
+
+launch = {}
+
+
+class NkiTensor:
+    def __init__(self, data, buffer):
+        self.data, self.buffer, self.shape, self.dtype = data, buffer, data.shape, data.dtype
+        self.written_by_matmul = False
+
+    def __getitem__(self, key):
+        assert isinstance(key, tuple) and len(key) == len(self.shape), "every axis must be indexed"
+        for index, size in zip(key, self.shape, strict=True):
+            start, stop = (index.start, index.stop) if isinstance(index, slice) else (index, index + 1)
+            assert 0 <= start < stop <= size, f"{index} is outside an axis of {size}"
+        assert self.buffer == shared_hbm or isinstance(key[0], slice), "the partition axis cannot be dropped"
+        return NkiTensor(self.data[key], self.buffer)
+
+    def view(self, dtype):
+        return NkiTensor(self.data.view(dtype), self.buffer)
+
+    def reshape_dim(self, dim, shape):
+        assert dim > 0 or self.buffer == shared_hbm
+        return NkiTensor(self.data.reshape(*self.shape[:dim], *shape, *self.shape[dim + 1 :]), self.buffer)
+
+
+def ndarray(shape, dtype, buffer=sbuf):
+    assert isinstance(shape, tuple) and len(shape) >= 2
+    fresh = NkiTensor(np.full(shape, np.nan, dtype), buffer)
+    if buffer != shared_hbm:
+        assert shape[0] <= PARTITIONS and fresh.data[0].nbytes <= PARTITION_BYTES[buffer], f"{shape} is too large"
+        return fresh
+    # The cores of a launch see one and the same.
+    if launch["allocated"] == len(launch["shared"]):
+        launch["shared"].append(fresh)
+    launch["allocated"] += 1
+    return launch["shared"][launch["allocated"] - 1]
+
+
+def program_ndim():
+    return int(launch["cores"] is not None)
+
+
+def program_id(axis):
+    assert axis < program_ndim()
+    return launch["core"]
+
+
+def num_programs(axes=None):
+    assert program_ndim()
+    return launch["cores"]

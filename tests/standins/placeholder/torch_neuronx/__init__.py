@@ -1,0 +1,1 @@
+raise ImportError("WRONG PACKAGE. Please install the package from Neuron Repository")

@@ -1,0 +1,115 @@
+"""`flopline ab` with real workers. The slow side sleeps, so that no verdict depends on the machine's speed."""
+
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+import torch
+from support import REPOSITORY
+
+KERNEL = """
+import os, sys, time
+
+def kernel(a, b):
+    def call():
+        time.sleep(float(os.environ.get("NAP", {nap})))
+        return a @ b
+
+    call.info = {{"prefix": sys.prefix, "nap": os.environ.get("NAP", {nap})}}
+    return call
+"""
+ONE = ["family=gemm", "device=cpu", "threads=1", "gemm.cases=8x8x8", "--json"]
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], check=True, capture_output=True).stdout
+
+
+def test_kernels(flopline):
+    Path("slow.py").write_text(KERNEL.format(nap=0.002))
+    outcome = flopline("ab", *ONE, "--base-kernel", "torch", "--new-kernel", "slow.kernel")
+    [verdict] = outcome.json
+    assert (outcome.status, verdict["verdict"], verdict["kernel"]) == (1, "slower", "slow.kernel")
+    assert 1 < verdict["low"] < verdict["ratio"] < verdict["high"] and verdict["details"]["pairs"] < 60
+    outcome = flopline("ab", *ONE[:-1], "--base-kernel", "slow.kernel", "--markdown")
+    assert outcome.status == 0 and "| faster |" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "word", "status"),
+    [
+        ("torch", "faulty.precomputed", "broke", 1),
+        ("faulty.aborts", "torch", "fixed", 0),
+        ("faulty.nan", "faulty.twice", "unclear", 1),
+    ],
+)
+def test_both_sides_are_checked(flopline, base, new, word, status):
+    outcome = flopline("ab", *ONE, "--base-kernel", base, "--new-kernel", new)
+    assert (outcome.json[0]["verdict"], outcome.json[0]["ratio"], outcome.status) == (word, None, status)
+
+
+def test_each_pair_is_fresh_and_an_undecided_case_ends_unclear(flopline):
+    sides = ["--base-kernel", "probes.logs", "--new-kernel", "probes.logs"]
+    outcome = flopline("ab", *ONE, *sides, "--max-pairs", "3", "--threshold", "0", "--samples")
+    assert len(set(Path("log").read_text().splitlines())) == 6
+    details = outcome.json[0]["details"]
+    assert details["pairs"] == len(details["base_turns"]) == 3 and len(details["new_turns"][0]) > 1
+
+
+def test_a_revision_is_checked_out_aside(flopline):
+    Path("mine.py").write_text("from helper import kernel")
+    Path("helper.py").write_text(KERNEL.format(nap=0.02))
+    shutil.copy("helper.py", "old.py")
+    shutil.copytree(REPOSITORY / "src/flopline/kernels", "src/flopline/kernels")
+    Path("src/flopline/kernels/gemm.py").write_text(KERNEL.format(nap=0.02) + "torch_matmul = kernel")
+    git("init", "-q")
+    git("add", "mine.py", "helper.py", "old.py", "src")
+    git("commit", "-qm", "Slow")
+    shutil.rmtree("src")
+    Path("old.py").unlink()
+    Path("helper.py").write_text(KERNEL.format(nap=0))
+    before = git("status", "--porcelain", "-uno"), Path(".git/index").read_bytes()
+    kernels = "gemm.kernels=[mine.kernel,old.kernel,faulty.good,torch,numpy]"
+    outcome = flopline("ab", *ONE, kernels, "--base-rev", "HEAD")
+    words = {verdict["kernel"]: verdict["verdict"] for verdict in outcome.json}
+    assert words == {
+        "mine.kernel": "faster",
+        "torch": "faster",
+        "old.kernel": "removed",
+        "faulty.good": "added",
+        "numpy": "added",
+    }
+    assert outcome.status == 1 and before[1] == Path(".git/index").read_bytes()
+    assert before[0] == git("status", "--porcelain", "-uno")
+    flopline("ab", *ONE, "--base-rev", "absent").refused("absent", "no such revision")
+
+
+def test_another_python_and_other_variables(flopline):
+    Path("mine.py").write_text(KERNEL.format(nap=0))
+    venv.create("other env", symlinks=True)
+    flopline("ab", *ONE, "--new-python", "other env").refused("torch is not installed")
+    [packages] = Path("other env").glob("lib/*/site-packages")
+    (packages / "torch-0.9.dist-info").mkdir()
+    (packages / "torch-0.9.dist-info/METADATA").write_text("Name: torch\nVersion: 0.9\n")
+    (packages / "torch").symlink_to(Path(torch.__file__).parent)
+    flags = ["--new-python", "other env", "--base-env", "NAP=0.001", "--max-pairs", "2"]
+    outcome = flopline("ab", *ONE, "gemm.kernels=mine.kernel", *flags)
+    details = outcome.json[0]["details"]
+    assert details["base_info"] == {"prefix": sys.prefix, "nap": "0.001"} and "-> 0.9" in outcome.stderr
+    assert details["new_info"] == {"prefix": str(Path("other env").absolute()), "nap": 0}
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "how the sides differ"),
+        (["--new-env", "A"], "NAME=VALUE"),
+        (["--new-kernel", "trch"], "torch"),
+        (["--base-python", "/no"], "/no"),
+    ],
+)
+def test_bad_input(flopline, flags, words):
+    flopline("ab", *ONE, *flags).refused(words)

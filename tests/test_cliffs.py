@@ -1,0 +1,48 @@
+"""Finding cliffs and naming their causes."""
+
+import math
+
+import numpy as np
+import pytest
+
+from flopline.analysis.cliffs import Measured, find_cliffs
+
+
+def curve(xs, rate, noise, seed=0, known=False):
+    random = np.random.default_rng(seed)
+    return [
+        Measured(x, rate(x) * math.exp(noise * random.normal()), noise if known else None, 1, 2304, 4096, x) for x in xs
+    ]
+
+
+def test_the_published_sweeps(flopline, test_data):
+    cliffs = flopline("cliffs", test_data / "published-gemm-sweeps.csv", "--json").json
+    causes = {cliff["x"]: cliff["cause"] for cliff in cliffs if cliff["series"].startswith("waves")}
+    assert causes == {1792: "unexplained", **dict.fromkeys([1600, 2368, 3136, 3904, 4672], "waves")}
+    assert all("128x128 tiles on 108" in cliff["why"] for cliff in cliffs if cliff["cause"] == "waves")
+    classes = {
+        c["series"].split(",")[0]: {k: round(v / 1e12) for k, v in c["classes"].items()} for c in cliffs if c["classes"]
+    }
+    expected = {"odd sizes": 74, "multiples of 2 or 4 only": 139, "multiples of 8 only": 227, "multiples of 64": 255}
+    assert classes["vocab-reduced"] == pytest.approx(expected, abs=2)
+    assert list(classes["hidden-output"])[:2] == ["odd sizes", "multiples of 2 or 4 only"] and len(cliffs) == 8
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize("noise", [0, 0.02, 0.1])
+@pytest.mark.parametrize("xs", [range(64, 8192, 64), range(504, 521), range(64, 1024, 8), [2**i for i in range(5, 14)]])
+def test_a_smooth_noisy_curve_has_none(xs, noise, known):
+    for rate in (lambda x: 1e14 * x / (x + 500), lambda x: 1e14 / (1 + x / 20_000)):
+        found = [find_cliffs(curve(xs, rate, noise, seed, known), "n", 108, True) for seed in range(25)]
+        assert sum(map(bool, found)) <= (1 if noise else 0) or len(xs) < 10, next(filter(None, found))
+
+
+def test_waves_tiles_alignment_and_the_unexplained():
+    def causes(xs, rate, units=None):
+        return [(c.cause, c.x) for c in find_cliffs(curve(xs, rate, 0.005), "n", units, bool(units))]
+
+    waves = causes(range(1024, 3100, 64), lambda n: n / math.ceil(18 * math.ceil(n / 128) / 132), 132)
+    assert [x for cause, x in waves if cause == "waves"] == [1856, 2880]
+    assert causes(range(100, 300, 4), lambda n: n / math.ceil(n / 64)) == [("tiles", x) for x in (132, 196, 260)]
+    assert causes(range(4000, 4130), lambda n: 1 if n % 8 == 0 else 0.5) == [("alignment", None)]
+    assert causes(range(1024, 4096, 64), lambda n: 1 if n < 3000 else 0.7, 132) == [("unexplained", 3008)]

@@ -1,0 +1,94 @@
+"""The error rates of both comparisons, on seeded synthetic samples."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import result
+
+from flopline.analysis import drift
+from flopline.measure import sequential
+
+LOOKS = sequential.looks(60)
+
+
+def paired(random, shift, noise=0.015, threshold=0.03, cases=20, outliers=0.03):
+    ratios = math.log(1 + shift) + noise * random.standard_normal(60)
+    ratios += 0.1 * random.standard_normal(60) * (random.random(60) < outliers)
+    for count in LOOKS:
+        word, interval = sequential.judge(ratios[:count].tolist(), threshold, cases, len(LOOKS))
+        if word != "unclear":
+            break
+    assert interval.low <= interval.ratio <= interval.high
+    return word, count
+
+
+def test_repeated_looks_at_many_cases_keep_the_false_alarm_rate():
+    # With no threshold, every case is looked at to the end, and nothing but the statistics prevents an alarm.
+    random = np.random.default_rng(0)
+    runs = [{paired(random, 0, threshold=0, outliers=0)[0] for _ in range(20)} for _ in range(100)]
+    assert sum(bool(words & {"slower", "faster"}) for words in runs) <= 7
+
+
+@pytest.mark.parametrize(
+    ("shift", "word", "least"), [(0, "same", 0.98), (0.05, "slower", 0.95), (-0.05, "faster", 0.95)]
+)
+def test_paired_verdicts_come_early(shift, word, least):
+    random = np.random.default_rng(1)
+    words, counts = zip(*(paired(random, shift) for _ in range(400)), strict=True)
+    assert words.count(word) >= least * 400 and np.mean(counts) < 13
+    assert word == "same" or words.count("same") <= 2
+
+
+def test_one_pair_decides_nothing():
+    assert sequential.judge([1.0], 0.03, 1, 1)[0] == "unclear"
+
+
+def test_turns_cancel_drift_and_interrupts():
+    times = 1e-3 * 1.02 ** np.arange(32) * np.tile([1, 1.05], 16)
+    assert math.exp(sequential.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.002)
+    times[[3, 8]] *= 5
+    assert math.exp(sequential.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.01)
+
+
+def stored(random, cases, factor=1.0, between=0.05, machine=None):
+    """Three processes a case, with 1% noise within each. `machine` slows the yardsticks too."""
+    results = []
+    for index in range(cases):
+        speeds = np.ones(3) * (machine or 1)
+        rounds = 1e-3 * factor * speeds * np.exp(between * random.standard_normal(3))
+        samples = (rounds[:, None] * (1 + 0.01 * random.standard_normal((3, 9)))).tolist()
+        sticks = {name: (50e-6 * speeds).tolist() for name in ("gemm", "scalar")} if machine else {}
+        fields = {"seconds": float(np.median(np.median(samples, 1))), "samples": samples, "yardsticks": sticks}
+        results.append(result(case={"m": index}, roofline={"share": 0.9, "bound": "arithmetic"}, **fields))
+    return results
+
+
+def words(base, new):
+    return Counter(found.word for found in drift.judge(list(zip(base, new, strict=True)), 0.1))
+
+
+def test_noise_between_processes_raises_no_alarm_and_twice_the_time_is_found():
+    random = np.random.default_rng(2)
+    trials = [words(stored(random, 200), stored(random, 200)) for _ in range(40)]
+    assert sum(bool(trial["slower"] + trial["faster"]) for trial in trials) <= 2
+    assert words(stored(random, 200), stored(random, 200, 2))["slower"] >= 196
+
+
+def test_a_machine_that_changed_speed_is_no_regression_and_hides_none():
+    random = np.random.default_rng(3)
+    base = stored(random, 20, between=0.01, machine=1)
+    assert words(base, stored(random, 20, between=0.01, machine=1)) == {"same": 20}
+    slowed = stored(random, 20, between=0.01, machine=1.4)
+    assert words(base, slowed) == {"unclear": 20}
+    assert "machine itself" in drift.judge([(base[0], slowed[0])], 0.1)[0].doubt
+    assert words(slowed, stored(random, 20, 1.4, between=0.01, machine=1)) == {"slower": 20}
+    assert drift.score(slowed) == pytest.approx(drift.score(base), rel=0.05)
+
+
+def test_waiting_for_a_core_is_no_regression():
+    random = np.random.default_rng(4)
+    crowded = [replace(one, details={"waiting_share": 0.5}) for one in stored(random, 5, 2, machine=1)]
+    assert words(stored(random, 5, machine=1), crowded) == {"unclear": 5}
