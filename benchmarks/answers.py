@@ -42,7 +42,8 @@ def models(folder, environment):
     (folder / "config.json").write_text(json.dumps({"model_type": "deepseek_v3"}))
     listed = run([*FLOPLINE, "model", "config.json", "--list"], folder, environment, watch_memory=True)
     print(
-        f"{listed.stdout.splitlines()[0]}: {listed.seconds:.0f} s (target 30), {listed.peak_bytes / 2**30:.2f} GiB (target 2)"
+        f"{listed.stdout.splitlines()[0]}: {listed.seconds:.0f} s (target 30), "
+        f"{listed.peak_bytes / 2**30:.2f} GiB (target 2)"
     )
 
 

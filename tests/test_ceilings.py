@@ -68,13 +68,13 @@ def test_ceilings_are_measured_once_and_catch_a_kernel_that_remembers(flopline):
 
 def test_the_search_climbs_towards_the_best_shape():
     def measure(cases):
-        slowness = [1 + abs(case.m - 1024) / 1024 + abs(case.k - 256) / 256 + abs(case.n - 512) / 512 for case in cases]
+        slowness = [1 + abs(case.m - 960) / 960 + abs(case.k - 256) / 256 + abs(case.n - 512) / 512 for case in cases]
         return [
             result(name=c.name, flops=c.flops, seconds=c.flops * s / 1e11) for c, s in zip(cases, slowness, strict=True)
         ]
 
     results = climb(cases_of("gemm", cases=["64x64x64", "512x256x512"], search=4), 4, measure, 1)
-    assert max(results, key=lambda r: r.flops / r.seconds).name == "mm/float32/1024x256x512"
+    assert max(results, key=lambda r: r.flops / r.seconds).name == "mm/float32/960x256x512"
     assert len({r.name for r in results}) == len(results)
 
 

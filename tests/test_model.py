@@ -135,7 +135,8 @@ def test_the_command_measures_advises_and_is_a_preset(flopline):
     Path("my model/config.json").write_text(json.dumps({**TINY, "auto_map": {"AutoConfig": "code.Config"}}))
     Path("my model/code.py").write_text("raise SystemExit('it ran')")
     Path("picky.py").write_text(
-        "import time\ndef kernel(a, b):\n    return lambda: (time.sleep(0.03 if b.shape[-1] % 2 else 0.001), a @ b)[1]\n"
+        "import time\ndef kernel(a, b):\n"
+        "    return lambda: (time.sleep(0.03 if b.shape[-1] % 2 else 0.001), a @ b)[1]\n"
     )
     settings = ["my model", "--seq", "8", "device=cpu", "threads=1", "protocol.calls=2"]
     outcome = flopline("model", *settings, "gemm.kernels=picky.kernel")

@@ -136,11 +136,12 @@ from flopline.kernels.tuned import mhc_triton
 
 mhc_triton._milliseconds = lambda call: (call(), abs(call.args[0] - 256) + call.args[1])[1]
 torch.manual_seed(0)
-for (batch, n, c), dtype, ulp in [((1, 4, 1280), torch.bfloat16, 2**-7), ((3, 3, 517), torch.float32, 0), ((2, 9, 1), torch.half, 0)]:
+cases = [((1, 4, 1280), torch.bfloat16, 2**-7), ((3, 3, 517), torch.float32, 0), ((2, 9, 1), torch.half, 0)]
+for (batch, n, c), dtype, ulp in cases:
     operands = torch.randn(batch, c).to(dtype), torch.randn(batch, n), torch.randn(batch, n * c).to(dtype)
     call = mhc_triton.fused(*operands, tune=c > 1)
     torch.testing.assert_close(call(), mhc.eager(*operands)(), rtol=ulp, atol=0)
-    assert call.info == ({"block": 256, "warps": 1, "tuned": True} if c > 1 else {"block": 512, "warps": 2, "tuned": False})
+    assert (call.info["block"], call.info["warps"], call.info["tuned"]) == ((256, 1, True) if c > 1 else (512, 2, False))
 """
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 

@@ -113,7 +113,7 @@ def _parse(line: str, place: str) -> Result:
 def _check_kinds(result: Result) -> None:
     kinds = {"case": dict, "versions": dict, "protocol": dict, "machine": str, "kernel": str, "measured_at": str}
     for name, kind in {**kinds, "flops": int | float, "bytes": int | float}.items():
-        if not isinstance(getattr(result, name), kind):  # type: ignore[arg-type]
+        if not isinstance(getattr(result, name), kind):
             raise ValueError(f"its {name} is {getattr(result, name)!r}")
     if result.status not in get_args(Status):
         raise ValueError(f"its status is {result.status!r}")

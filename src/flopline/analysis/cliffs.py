@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, product
+from itertools import pairwise, product, takewhile
 from statistics import NormalDist, median
 
 import numpy as np
@@ -95,9 +95,8 @@ def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple
         chance = margin * math.sqrt(1.6 / len(classes[factor]) + 1.5 / aligned.sum())
         return -gaps[factor] > max(-math.log(1 - MIN_DROP), chance)
 
-    slow = [factor for factor in gaps if stands_out(factor)]
-    # If alignment is the cause, the least aligned sizes suffer too.
-    if min(gaps) not in slow:
+    # If alignment is the cause, all less aligned sizes suffer too.
+    if not (slow := list(takewhile(stands_out, gaps))):
         return None, nothing
     top, groups = math.exp(median(logs[aligned])), [[slow[0]]]
     for previous, factor in pairwise(slow):
@@ -109,7 +108,7 @@ def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple
     low = min(rates.values())
     where = f"where {axis} is not a multiple of {2 * slow[-1]}"
     cliff = Cliff("alignment", 1 - low / top, top, low, where, f"of the aligned rate: {shares}", classes=rates)
-    return cliff, np.array([gaps.get(int(factor), 0.0) for factor in factors])
+    return cliff, np.array([gaps[factor] if factor in slow else 0.0 for factor in factors.tolist()])
 
 
 def _class_name(factors: Sequence[int]) -> str:

@@ -42,7 +42,8 @@ class Pruned:
 
 def _operation(result: Result) -> str:
     case = result.case
-    return f"{case.get('op')}{'+backward' * bool(case.get('backward'))}{' 2:4' * bool(case.get('two_four'))}, {case.get('dtype')}"
+    variant = "+backward" * bool(case.get("backward")) + " 2:4" * bool(case.get("two_four"))
+    return f"{case.get('op')}{variant}, {case.get('dtype')}"
 
 
 def _rivals(results: Sequence[Result]) -> list[tuple[Result, Result]]:

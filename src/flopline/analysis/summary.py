@@ -39,7 +39,7 @@ def _typical(values: "pd.Series[float]") -> float | None:
 
 def _gemm(rows: pd.DataFrame) -> Numbers:
     best = {f"best_{dtype}_gflops": value for dtype, value in rows.groupby("dtype").gflops.max().items()}
-    return {**best, "best_shape": rows.name[rows.gflops.idxmax()]}
+    return {**best, "best_shape": rows.name.iloc[int(rows.gflops.argmax())]}
 
 
 def _sparse(rows: pd.DataFrame) -> Numbers:

@@ -22,6 +22,7 @@ from flopline.measure.pairing import Match, Record, Side
 from flopline.measure.processes import Server
 from flopline.plan.project import Project
 from flopline.plan.sides import Setup, set_up
+from flopline.plan.sources import MissingKernel
 from flopline.results import FAILURES
 from flopline.verdicts import Verdict
 
@@ -85,9 +86,7 @@ def _matches(
         rivals = [[name or configured[0] for name in chosen]] if any(chosen) else [[name, name] for name in configured]
         named: set[str] | None = set()
         for names in rivals:
-            kernels = [setup.kernel(job.family, name) for setup, name in zip(setups, names, strict=True)]
-            if not any(kernels):
-                raise BadInput(f"{job.family}.kernels: neither revision has the kernel '{names[1]}'")
+            kernels = _kernels(job.family, names, setups)
             if not (kernels[0] and kernels[1]):
                 lone += _on_one_side(task, kernels)
                 named = None
@@ -106,6 +105,19 @@ def _matches(
             raise BadInput(f"{job.family}.options.{min(unused)}: none of the kernels has such a keyword")
     console.say(f"Comparing {len(matches):,} case(s)")
     return matches, lone
+
+
+def _kernels(family: str, names: Sequence[str], setups: Sequence[Setup]) -> list[Kernel | None]:
+    """None for a side whose revision lacks a kernel that the other has."""
+    kernels: list[Kernel | None] = []
+    for name, setup in zip(names, setups, strict=True):
+        try:
+            kernels.append(setup.kernel(family, name))
+        except MissingKernel:
+            if names[0] != names[1] or kernels == [None]:
+                raise
+            kernels.append(None)
+    return kernels
 
 
 def _on_one_side(task: Task, kernels: Sequence[Kernel | None]) -> Iterator[Verdict]:

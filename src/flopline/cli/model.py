@@ -84,7 +84,8 @@ def _heading(traced: Traced, settings: ModelSettings) -> str:
         if traced.parameters >= 1e9
         else f"{traced.parameters / 1e6:.3g} million"
     )
-    line = f"{traced.architecture}, {size} parameters; {settings.phase}, batch {settings.batch}, {traced.seq} tokens{split}"
+    line = f"{traced.architecture}, {size} parameters; "
+    line += f"{settings.phase}, batch {settings.batch}, {traced.seq} tokens{split}"
     return "\n".join([line, *traced.notes])
 
 

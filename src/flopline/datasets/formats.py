@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from flopline.errors import BadInput
 
 MAX_DENSE_ELEMENTS = 2**30  # of one tensor of a checkpoint; the largest output layers have about as many
 MAX_NPZ_BYTES = 24 * layout.MAX_NNZ + 8 * layout.MAX_SIDE  # unpacked
+MAX_HEADER, MAX_LINE = 2**22, 256  # characters of Matrix Market text
 LOOKED_UP = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bias")  # rows are read, not multiplied
 DAMAGE = (
     ValueError,
@@ -45,13 +47,14 @@ def read(stored: Stored) -> smtx.Pattern:
         raise BadInput(f"{stored.path} holds complex numbers; only real matrices can be measured")
     if stored.sparsity is not None and not sparse.issparse(values):
         values = _largest(values.reshape(-1), values.size, stored.sparsity).reshape(values.shape)
-    _within_limits(*values.shape, values.nnz if sparse.issparse(values) else np.count_nonzero(values), stored)
+    rows, cols = values.shape
+    _within_limits(rows, cols, values.nnz if sparse.issparse(values) else np.count_nonzero(values), stored)
     matrix = sparse.csr_array(values)
     matrix.sum_duplicates()
     if stored.sparsity is not None:
-        matrix.data = _largest(matrix.data, matrix.shape[0] * matrix.shape[1], stored.sparsity)
+        matrix.data = _largest(matrix.data, rows * cols, stored.sparsity)
     matrix.eliminate_zeros()
-    return smtx.Pattern(*matrix.shape, matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32))  # type: ignore[misc,arg-type]
+    return smtx.Pattern(rows, cols, matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32))
 
 
 def _largest(values: Any, elements: int, sparsity: float) -> Any:
@@ -73,12 +76,21 @@ def _within_limits(rows: int, cols: int, nnz: int, stored: Stored) -> None:
 def _matrix_market(stored: Stored) -> Any:
     opener: Any = gzip.open if stored.path.suffix.lower() == ".gz" else open
     with opener(stored.path, "rt", encoding="utf-8-sig", errors="replace") as text:
-        rows, cols, entries, *_ = io.mminfo(text)
-    if entries > layout.MAX_NNZ:
-        raise BadInput(f"{stored.path}: its {entries:,} entries are beyond the limit of {layout.MAX_NNZ:,}")
-    _within_limits(rows, cols, entries, stored)
-    with opener(stored.path, "rt", encoding="utf-8-sig", errors="replace") as text:
-        return io.mmread(text)
+        # Through memory: SciPy knows no byte-order mark, and on a text stream it can loop for ever.
+        head = text.read(MAX_HEADER)
+        rows, cols, entries, *_ = io.mminfo(BytesIO(head.encode()))
+        if entries > layout.MAX_NNZ:
+            raise BadInput(f"{stored.path}: its {entries:,} entries are beyond the limit of {layout.MAX_NNZ:,}")
+        _within_limits(rows, cols, entries, stored)
+        whole = BytesIO(head.encode())
+        whole.seek(0, SEEK_END)
+        while piece := text.read(MAX_HEADER):
+            whole.write(piece.encode())
+            if whole.tell() > MAX_HEADER + MAX_LINE * entries:
+                raise ValueError(f"it is far longer than its {entries:,} entries need")
+    whole.write(b"\n")  # SciPy reads past the end of a last line that has none
+    whole.seek(0)
+    return io.mmread(whole)
 
 
 def _npz(stored: Stored) -> Any:

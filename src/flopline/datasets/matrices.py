@@ -76,7 +76,8 @@ def _contents(
         }
     else:
         network, members = folder, {file.name: None} if layers.named(file.name[: -len(kind)]) else {}
-    for sparsity, (layer, tensor) in product(sparsities or [None], members.items()):
+    levels: Sequence[float | None] = sparsities or ()
+    for sparsity, (layer, tensor) in product(levels or [None], members.items()):
         parts = [network, "" if sparsity is None else f"{sparsity:g}", layer]
         yield "/".join(filter(None, parts)), layout.Stored(file.absolute(), tensor, sparsity)
 

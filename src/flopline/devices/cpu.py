@@ -20,6 +20,8 @@ LIMIT_SECONDS = 0.5  # for which that limit stands; working it out takes longer 
 
 
 class Runtime(Device):
+    _limited_at = -math.inf
+
     @cached_property
     def _pools(self) -> ThreadpoolController:
         return ThreadpoolController()
@@ -40,7 +42,6 @@ class Runtime(Device):
 
     def open(self) -> None:
         self._cpus: list[int] = []
-        self._limited_at = -math.inf
 
     def before_stop(self) -> None:
         # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.

@@ -68,7 +68,7 @@ def load_right(moving: Any, packed: Any, block: int, column: int, tiles_k: int) 
         nisa.dma_copy(dst=moving[0:TILE_K, 2 * pair : 2 * pair + 2, 0:TILE_N], src=source.reshape_dim(1, (2, TILE_N)))
 
 
-@nki.jit  # type: ignore[untyped-decorator]
+@nki.jit
 def double_row_matmul(lhs: Any, rhs_bits: Any, rhs_scale: Any, tiles_m: int, tiles_n: int, tiles_k: int) -> Any:
     """lhs [m, k] times the packed FP8 [k/2, 2n], given as bytes, times rhs_scale [128, n], one row repeated.
 

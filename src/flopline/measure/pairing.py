@@ -185,10 +185,11 @@ def verdict(match: Match, *, with_samples: bool = False) -> Verdict:
     assert match.word
     base, new = match.sides
     bounds = vars(match.interval) if match.interval else {}
+    finite: dict[str, Any] = {name: value for name, value in bounds.items() if 0 < value < math.inf}
     samples = {"base_turns": match.base.turns, "new_turns": match.new.turns} if with_samples else {}
     return Verdict(
         **identify(new.job, new.kernel, match.new.case, match.new.last.info),
-        **{name: value if 0 < value < math.inf else None for name, value in bounds.items()},
+        **finite,
         verdict=match.word,
         base_seconds=match.base.seconds,
         new_seconds=match.new.seconds,

@@ -104,6 +104,6 @@ def model_class(config: Any) -> Any:
             return found[0] if isinstance(found, tuple) else found
     # The text part of some models that also see is registered under no task.
     stem = type(config).__name__.removesuffix("Config")
-    if found := getattr(transformers, f"{stem}Model", None):
-        return found
+    if bare := getattr(transformers, f"{stem}Model", None):
+        return bare
     raise BadInput(f"transformers has no text model for the model_type '{config.model_type}'")

@@ -115,7 +115,7 @@ def with_backward(gemms: list[Gemm]) -> list[Gemm]:
     flip = {"n": "t", "t": "n"}
     found = []
     for g in gemms:
-        a, b = g.layout
+        a, b = g.layout[0], g.layout[1]
         # A transposed operand's gradient is computed transposed, so that it is stored as the operand is.
         of_right = (g.n, g.m, g.k, g.count, "t" + a) if b == "t" else (g.k, g.m, g.n, g.count, flip[a] + "n")
         found += [

@@ -28,7 +28,7 @@ def versions(hardware: Hardware) -> dict[str, str]:
     for library in LIBRARIES + (CUDA_LIBRARIES if hardware.kind == "cuda" else ()):
         with suppress(metadata.PackageNotFoundError):
             found[library] = metadata.version(library)
-    return found | hardware.facts.get("versions", {})
+    return {**found, **hardware.facts.get("versions", {})}
 
 
 def environment() -> dict[str, str]:

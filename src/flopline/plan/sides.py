@@ -42,17 +42,13 @@ class Setup:
         merged = {**worker_environment(threads), **given}
         return {name: value for name, value in merged.items() if given.get(name) != ""}
 
-    def kernel(self, family: str, name: str) -> Kernel | None:
-        """None if the revision has no such kernel."""
-        try:
-            kernel = self.sources.kernel(family, name)
-        except MissingKernel:
-            if self.in_place_of:
-                return None
-            raise
+    def kernel(self, family: str, name: str) -> Kernel:
+        kernel = self.sources.kernel(family, name)
         file = self.sources.file_of(kernel)
         installed = "site-packages" in file.parts or file.is_relative_to(PACKAGE)
-        return None if self.in_place_of and file.is_relative_to(self.in_place_of) and not installed else kernel
+        if self.in_place_of and file.is_relative_to(self.in_place_of) and not installed:
+            raise MissingKernel(f"{family}.kernels: '{name}' is only in the working tree, not in {self.title}")
+        return kernel
 
     def job(self, job: Job, kernel: Kernel) -> Job:
         return replace(job, kernels=(kernel,), versions={**job.versions, **self.versions})
@@ -83,7 +79,7 @@ def _aside(project: Project, target: Path, flag: str, revision: str) -> tuple[li
         raise BadInput(f"{flag} {revision}: there is no such revision; a shallow clone needs `git fetch` first")
     git.check_out_aside(tree, commit, target)
     # Every place in the working tree that modules come from is replaced by the revision's.
-    places = [Path(place).resolve() for place in [*project.kernel_folders, *sys.path, project.root / "src"]]
+    places = [Path(place).resolve() for place in [*project.kernel_folders, *sys.path, str(project.root / "src")]]
     inside = (target / place.relative_to(tree) for place in places if place.is_relative_to(tree))
     return list(dict.fromkeys(str(place) for place in inside if place.is_dir())), tree
 

@@ -49,7 +49,8 @@ def history(root: Path) -> list[dict[str, Any]]:
         files = git.files(root, commit, SUMMARIES)
         states.append((commit[:7], date, subject, dict(zip(files, git.blobs(root, list(files.values())), strict=True))))
     now = {f"{SUMMARIES}/{file.name}": file.read_bytes() for file in (root / SUMMARIES).glob("*.json")}
-    rows, previous = [], {}
+    rows = []
+    previous: dict[str, bytes] = {}
     for order, (commit, date, subject, contents) in enumerate([*states, ("workspace", "", "not committed", now)]):
         for path, content in contents.items():
             if content != previous.get(path):

@@ -90,7 +90,12 @@ def sweeps(curves: Sequence[Curve], cliffs: Sequence[tuple[Curve, Cliff]]) -> It
     with_cliffs = {curve.sweep for curve, _ in cliffs}
     for name, lines in sorted(panels.items(), key=lambda panel: panel[0] not in with_cliffs):
         rows = [
-            {"x": x, "series": line.series, "cliff": marks.get((name, line.series, x)), **_with_interval(r, r.flops)}
+            {
+                "x": x,
+                "series": line.series,
+                "cliff": marks.get((name, line.series, int(x))),
+                **_with_interval(r, r.flops),
+            }
             for line in lines
             for x, r in line.points
         ]
@@ -163,7 +168,7 @@ def roofline(place: str, results: Sequence[Result]) -> Iterator[Chart]:
     )
     top, by_height = max(peaks.values()), defaultdict(list)
     for kind, peak in peaks.items():
-        by_height[round(peak)].append(kind)
+        by_height[round(peak)].append(str(kind))
     lines = {
         f"{', '.join(names)}: {peak:,} GFLOP/s": [(peak / cache, peak), (right, peak)]
         for peak, names in by_height.items()

@@ -25,5 +25,5 @@ def compiled(*, parallel: bool = False) -> Callable[[Callable[..., Any]], Any]:
 
 
 def usable_threads(threads: int | None) -> int:
-    available: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    available: int = numba.config.NUMBA_NUM_THREADS
     return min(threads or available, available)

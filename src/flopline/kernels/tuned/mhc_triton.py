@@ -1,7 +1,6 @@
 """mHC-post in one pass, in Triton. Each program reads a piece of x once and writes it to all n outputs."""
 
 from functools import partial
-from typing import Any
 
 import torch
 import triton
@@ -14,8 +13,8 @@ from flopline.kernels import Call, with_info
 CHOICES = ((512, 2), (256, 1), (512, 1), (1024, 4), (1024, 2), (2048, 8), (2048, 4), (4096, 8), (128, 4), (256, 4))
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def post(x: Any, h: Any, residual: Any, out: Any, c: Any, N: tl.constexpr, BLOCK: tl.constexpr) -> None:
+@triton.jit
+def post(x: tl.tensor, h: tl.tensor, residual: tl.tensor, out: tl.tensor, c: tl.tensor, N: tl.constexpr, BLOCK: tl.constexpr) -> None:
     pieces = tl.cdiv(c, BLOCK)
     row = (tl.program_id(0) // pieces).to(tl.int64)
     columns = (tl.program_id(0) % pieces) * BLOCK + tl.arange(0, BLOCK)

@@ -89,7 +89,7 @@ def _collect(left: Any, right: Any, full: int, n: int, cuts: Any, regions: Any, 
     at = regions[thread]
     for row in range(cuts[thread], cuts[thread + 1]):
         sums = simd.pointer(full + row * n * a_values.itemsize if full else np.int64(accumulator.ctypes.data), a_values)
-        products = n if full else 0
+        products = np.int64(n if full else 0)
         for term in range(a_offsets[row], a_offsets[row] if full else a_offsets[row + 1]):
             factor, start, end = a_values[term], b_offsets[a_columns[term]], b_offsets[a_columns[term] + np.uint32(1)]
             products += np.int64(end - start)

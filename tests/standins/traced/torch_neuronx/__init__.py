@@ -1,6 +1,7 @@
 """A stand-in for the traced SDK. STANDIN_FAULT names a size whose compiling fails, aborts or gives wrong values."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import standin_runtime
@@ -25,7 +26,7 @@ def trace(
     if f"wrong{size}" in faults:
         func.weight = func.weight.T
     Path(compiler_workdir, "graph.neff").write_text("binary")
-    casts = dict(zip(compiler_args, compiler_args[1:], strict=False))["--auto-cast"] != "none"
+    casts = dict(pairwise(compiler_args))["--auto-cast"] != "none"
     if casts:
         func.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
         func.bfloat16()
