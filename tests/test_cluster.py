@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -28,13 +29,14 @@ def test_a_sweep_on_slurm_survives_a_requeue_a_kill_and_a_failure(flopline, tmp_
         Path("holding").unlink()
         Path("hold").write_text("5")
         assert slurm.run("scontrol", "requeue", running)[0] == 0
-        # Slurm would otherwise hold a requeued job back for two minutes.
-        wait_for(lambda: slurm.run("scontrol", "update", f"jobid={running}", "starttime=now")[0] == 0)
         wait_for(Path("holding").exists)
-        [running] = slurm.run("squeue", "--noheader", "--states=running", "--format=%i")[1].split()
+        [killed] = slurm.run("squeue", "--noheader", "--states=running", "--format=%i")[1].split()
         Path("hold").unlink()
-        slurm.run("scancel", "--signal=KILL", running)
-        text = submitter.communicate(timeout=240)[0]
+        slurm.run("scancel", "--signal=KILL", killed)
+        # Slurm would hold the requeued job back for two minutes.
+        release = ["scontrol", "update", f"jobid={running}", "starttime=now"]
+        wait_for(lambda: (slurm.run(*release), time.sleep(0.5), submitter.poll() is not None)[-1], 180)
+        text = submitter.communicate()[0]
         assert submitter.returncode == 1 and "FAILED job 1 (shard=2/3)" in text and "are in job 2" in text, text
         assert sorted(prepared()) == [1, 2, 3, 4, 5, 6, 7, 7, 9, 10]
 

@@ -85,6 +85,14 @@ def test_experts_share_the_tokens(traced, tokens, phase):
     assert {g.m for g in found.gemms if "experts" in g.name} == {64: {16}, 37: {9, 10}, 1: {1}}[tokens]
 
 
+def test_experts_under_other_names(traced):
+    inner = {**SIZES, "enable_moe_block": True, "num_experts": 16, "top_k_experts": 4, "moe_intermediate_size": 96}
+    found = traced({"model_type": "gemma4", "text_config": {"model_type": "gemma4_text", **inner}}, seq=32)
+    assert [shapes(found)[f"experts ({part})"] for part in ("up", "down")] == [(1, 8, 2560, 192), (1, 8, 96, 2560)]
+    every_token_everywhere = {"model_type": "llama4_text", **SIZES, "num_local_experts": 16, "num_experts_per_tok": 1}
+    assert shapes(traced(every_token_everywhere, seq=32))["experts (up)"][:2] == (1, 2)
+
+
 def test_tensor_parallel(traced):
     split = shapes(traced(QWEN, seq=8, tp=16))
     assert [split[name][2:] for name in ("q_proj", "k_proj", "o_proj", "up_proj", "down_proj", "lm_head")] == [

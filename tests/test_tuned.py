@@ -141,7 +141,7 @@ for (batch, n, c), dtype, ulp in cases:
     operands = torch.randn(batch, c).to(dtype), torch.randn(batch, n), torch.randn(batch, n * c).to(dtype)
     call = mhc_triton.fused(*operands, tune=c > 1)
     torch.testing.assert_close(call(), mhc.eager(*operands)(), rtol=ulp, atol=0)
-    assert (call.info["block"], call.info["warps"], call.info["tuned"]) == ((256, 1, True) if c > 1 else (512, 2, False))
+    assert tuple(call.info.values()) == ((256, 1, True) if c > 1 else (512, 2, False))
 """
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from pydantic_core import from_json
+
 from flopline import storage
 from flopline.errors import BadInput
 
@@ -54,7 +56,7 @@ class Result:
     @property
     def key(self) -> tuple[str, str, int, str, str, str]:
         """What two results are matched by."""
-        case = json.dumps(self.case, sort_keys=True)
+        case = repr(sorted(self.case.items()))
         return self.machine, self.device, self.threads, self.family, case, self.kernel
 
     @property
@@ -82,6 +84,12 @@ class Result:
         return self.failed or self.status == "out_of_memory"
 
 
+STATUSES = get_args(Status)
+KINDS: dict[str, Any] = {
+    **dict.fromkeys(("case", "versions", "protocol"), dict),
+    **dict.fromkeys(("machine", "device", "family", "kernel", "measured_at"), str),
+    **dict.fromkeys(("flops", "bytes"), int | float),
+}
 FIELDS = frozenset(Result.__dataclass_fields__)
 
 
@@ -100,22 +108,21 @@ def parse_results(content: bytes, name: str) -> list[Result]:
 
 def _parse(line: str, place: str) -> Result:
     try:
-        fields = json.loads(line)
+        fields = from_json(line)  # three times as quick as json on the samples
         if fields["format"] > FORMAT:
             raise BadInput(f"{place}: format {fields['format']} needs a newer Flopline")
         result = Result(**{name: value for name, value in fields.items() if name in FIELDS})
         _check_kinds(result)
         return result
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise BadInput(f"{place}: not a Flopline result ({error})") from None
 
 
 def _check_kinds(result: Result) -> None:
-    kinds = {"case": dict, "versions": dict, "protocol": dict, "machine": str, "kernel": str, "measured_at": str}
-    for name, kind in {**kinds, "flops": int | float, "bytes": int | float}.items():
+    for name, kind in KINDS.items():
         if not isinstance(getattr(result, name), kind):
             raise ValueError(f"its {name} is {getattr(result, name)!r}")
-    if result.status not in get_args(Status):
+    if result.status not in STATUSES:
         raise ValueError(f"its status is {result.status!r}")
     if result.status == "ok" and not (isinstance(result.seconds, int | float) and 0 < result.seconds < math.inf):
         raise ValueError(f"it is ok, but its seconds are {result.seconds!r}")

@@ -52,13 +52,16 @@ def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_car
     logs = np.log([point.rate for point in points])
     alignment, penalties = _alignment(points, logs, axis)
     drops, threshold = _drops(points, logs - penalties)
+    if alignment:  # a single size may stray from its class, so only a drop that lasts is a cliff of its own
+        level = logs - penalties
+        drops = {i: fall for i, fall in drops.items() if level[i - 1] - level[i : i + 3].max() > threshold}
     causes = _causes(points, drops, threshold, units, on_card)
     cliffs = [alignment] if alignment else []
     for index, fall in drops.items():
         before, after = points[index - 1], points[index]
         cause, why = causes.get(index, ("unexplained", "neither alignment nor tile or wave counts explain it"))
         where = f"from {axis} = {before.x} to {after.x}"
-        cliffs.append(Cliff(cause, 1 - math.exp(-fall), before.rate, after.rate, where, why, after.x))
+        cliffs.append(Cliff(cause, 1 - math.exp(-fall), after.rate * math.exp(fall), after.rate, where, why, after.x))
     return cliffs
 
 

@@ -1,7 +1,7 @@
 """Judging two sets of stored results."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -102,6 +102,8 @@ def match(base: Sequence[Result], new: Sequence[Result]) -> list[Pair]:
     ]
     pairs: list[Pair] = []
     for rule in rules:
+        if not (base and new):
+            break
         waiting = defaultdict(list)
         for result in reversed(base):
             waiting[rule(result)].append(result)
@@ -135,15 +137,15 @@ def differences(base: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:
 
 def _settings(results: Sequence[Result]) -> dict[str, set[str]]:
     values: dict[str, set[str]] = defaultdict(set)
-    distinct = Counter(
-        json.dumps([r.machine, r.device, r.threads, r.family, r.kernel, r.source, r.versions, r.protocol, r.options])
-        for r in results
-    )
-    for machine, device, threads, family, kernel, source, versions, protocol, options in map(json.loads, distinct):
-        variables, _ = protocol.pop("environment", {}), protocol.pop("thread_pools", None)
-        facts = {"machine": machine, "device": device, "threads": threads, **versions, **variables}
+    distinct = {
+        repr((r.place, r.threads, r.family, r.kernel, r.source, r.versions, r.protocol, r.options)): r for r in results
+    }
+    for one in distinct.values():
+        protocol = {name: value for name, value in one.protocol.items() if name not in ("environment", "thread_pools")}
+        facts = {"machine": one.machine, "device": one.device, "threads": one.threads, **one.versions}
+        facts |= one.protocol.get("environment", {})
         facts |= {f"protocol.{name}": value for name, value in protocol.items()}
-        facts |= {f"{family}.options.{name}": value for name, value in options.items()}
-        for name, value in {**facts, f"source of {family} {kernel}": source[:8]}.items():
+        facts |= {f"{one.family}.options.{name}": value for name, value in one.options.items()}
+        for name, value in {**facts, f"source of {one.family} {one.kernel}": one.source[:8]}.items():
             values[name].add(str(value))
     return values

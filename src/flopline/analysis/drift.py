@@ -12,8 +12,8 @@ from flopline.verdicts import FALSE_ALARM_RATE, Interval, Word, decide
 # The constants were fitted to runs of identical code on a shared machine. A pair of them is for a kernel that is
 # busy multiplying, and for a light one that is busy with anything else; the share of the roofline places a kernel.
 SHARES = (0.55, 0.25)
-GEMM_POWER, SCALAR_POWER = (0.92, 1.25), (0.0, 0.3)  # of each yardstick, that the kernel's time follows
-MISFIT = (0.12, 0.22)  # the share of a correction that may be wrong
+GEMM_POWER, SCALAR_POWER = (0.92, 1.0), (0.0, 0.5)  # of each yardstick, that the kernel's time follows
+MISFIT = (0.15, 0.2)  # the share of a correction that may be wrong
 ROUND_NOISE = (0.02, 0.04)
 UNSEEN = (0.02, 0.04)  # the noise between runs that neither their rounds nor the yardsticks show
 UNSEEN_WITH_THREADS = 0.03  # more, as their yardsticks are taken only between turns

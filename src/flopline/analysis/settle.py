@@ -39,7 +39,8 @@ def _case(result: Result) -> list[str]:
 
 
 def _written(value: Any) -> str:
-    return value if isinstance(value, str) and value.isidentifier() else json.dumps(value, separators=(",", ":"))
+    plain = type(value) is int or (isinstance(value, str) and value.isidentifier())
+    return str(value) if plain else json.dumps(value, separators=(",", ":"))
 
 
 def _sides(base: Result, new: Result, base_commit: str | None, new_commit: str | None) -> Iterator[str]:

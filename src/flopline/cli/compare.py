@@ -3,12 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
+from flopline import collector
 from flopline.analysis import stored
 from flopline.analysis.compare import compare, differences
 from flopline.cli.verdicts import show
 from flopline.plan.project import Project
 
 
+@collector.paused()
 def main(arguments: Namespace) -> int:
     root = Project.around(Path.cwd()).root
     base, new = stored.load(arguments.base, root), stored.load(arguments.new, root)

@@ -3,13 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from flopline import console, storage
+from flopline import collector, console, storage
 from flopline.analysis import stored
 from flopline.errors import BadInput
 from flopline.plan.project import Project
 from flopline.report import page, rows
 
 
+@collector.paused()
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
     results = [result for given in arguments.folders or [None] for result in stored.load(given, project.root).results]

@@ -1,5 +1,6 @@
 """Running `flopline` commands through submitit, and waiting until none is left in the queue."""
 
+import signal
 import subprocess
 import time
 from collections.abc import Mapping
@@ -44,6 +45,8 @@ class Command:
 
         if (self.folder / RESULTS).exists() and not self.retry:  # it was requeued at its very end
             return 0
+        # submitit ignores this signal. The run would then outlive its workers, and record their end as failures.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         with chdir(self.start):
             return main(self.arguments + ["--retry"] * self.retry)
 

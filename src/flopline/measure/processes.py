@@ -33,6 +33,7 @@ THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
 # cases before it. These are the values at which a long-running process ends up.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
+SHUTDOWN_SECONDS = 1.0
 START = (
     "import json, sys; before, after = json.loads(sys.argv[1]); "
     "sys.path[:] = dict.fromkeys(before + sys.path + after); "
@@ -147,7 +148,9 @@ class Worker:
             answer = self.connection.recv()
             self._signal(signal.SIGSTOP)
         except (EOFError, ConnectionError):
-            raise StepFailed(Visit(status="error", reason=_death(self.end()))) from None
+            if (code := self.end()) in (-signal.SIGTERM, -signal.SIGKILL):
+                time.sleep(SHUTDOWN_SECONDS)  # if the whole job is being ended, this is no fault to record
+            raise StepFailed(Visit(status="error", reason=_death(code))) from None
         finally:
             self.busy_seconds += time.monotonic() - start
         if isinstance(answer, Visit) and answer.status != "ok":

@@ -1,14 +1,13 @@
 """One kernel on one case, inside a worker: prepare, check, time, check again."""
 
-import gc
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import psutil
 
+from flopline import collector
 from flopline.devices.base import Device
 from flopline.errors import WrongOutput
 from flopline.families.problem import Problem
@@ -62,7 +61,7 @@ class Trial:
         self._resident_bytes = psutil.Process().memory_info().rss
 
     def take_turn(self, *, warm_machine: bool = False) -> None:
-        with _uncollected():
+        with collector.paused():
             if not self.sampler.samples:
                 self.sampler.warm_up(machine_too=warm_machine)
             start, waited = self.device.clock(), self.device.waited_seconds()
@@ -73,7 +72,7 @@ class Trial:
         self.device.after_turn()
 
     def burst(self, seconds: float) -> float:
-        with _uncollected():
+        with collector.paused():
             return self.sampler.burst(seconds)
 
     def finish(self) -> Visit:
@@ -126,15 +125,6 @@ class Trial:
                 error.args = (f"{error} ({when})",)
                 raise
             self.verified[both] = [errors.frobenius, errors.worst, errors.limit]
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _plain(info: dict[Any, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -18,7 +19,17 @@ from flopline.models.record import Layout, Recorder, with_backward
 from flopline.models.spec import Gemm, Traced, Variant
 
 USUAL_SEQ = 512
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by the version of transformers, and the model
 DTYPE = torch.bfloat16  # the only type that the grouped product takes
+
+# Making a mask may read values, which the meta device lacks. Most models take a ready one, which for a single
+# token fits a cache of any length; the others are tried in turn.
+Mask = Callable[[int, int, int], torch.Tensor | None]
+MASKS: tuple[Mask, ...] = (
+    lambda batch, tokens, _: torch.zeros(batch, 1, tokens, tokens, dtype=DTYPE, device="meta"),
+    lambda batch, _, context: torch.ones(batch, context, dtype=torch.long, device="meta"),
+    lambda *_: None,
+)
 
 
 def main() -> None:
@@ -38,7 +49,7 @@ def _traced(settings: ModelSettings, file: str | None, with_variants: bool) -> T
     fields, notes = configs.load(settings.config, file)
     config = configs.make(fields)
     has_experts, nested = configs.check_experts(fields), bool(notes)
-    longest = getattr(config, "max_position_embeddings", None) or USUAL_SEQ
+    longest = configs.size(config, "max_position_embeddings") or USUAL_SEQ
     seq = settings.seq or min(USUAL_SEQ, longest)
     model, gemms, more = _run(config, settings, seq, nested)
     if has_experts and not any("expert" in gemm.name or "moe" in gemm.name for gemm in gemms):
@@ -48,7 +59,7 @@ def _traced(settings: ModelSettings, file: str | None, with_variants: bool) -> T
         with suppress(Exception):  # a size that this architecture does not allow
             _, changed, _ = _run(configs.make({**fields, **change}), settings, seq, nested)
             words = ", ".join(
-                f"{name} {getattr(config, name, None) or 'unset'} -> {size}" for name, size in change.items()
+                f"{name} {configs.size(config, name) or 'unset'} -> {size}" for name, size in change.items()
             )
             variants += [Variant(what, words, changed)] * (changed != gemms)
     parameters = sum(weight.numel() for weight in model.parameters())
@@ -71,21 +82,33 @@ def _build(config: Any) -> Any:
 
 
 def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tuple[Any, list[Gemm], list[str]]:
-    heads = getattr(config, "num_attention_heads", None) or settings.tp
+    heads = configs.size(config, "num_attention_heads") or settings.tp
     if heads % settings.tp:
         raise BadInput(f"its {heads} attention heads cannot be split over {settings.tp} devices")
-    head_size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // heads
-    vocabulary, key_heads = getattr(config, "vocab_size", 0), getattr(config, "num_key_value_heads", None) or heads
-    model = _build(config)
-    recorder = Recorder(model, Layout(settings.tp, vocabulary, key_heads * head_size, head_size))
+    head_size = configs.size(config, "head_dim") or getattr(config, "hidden_size", 0) // heads
+    vocabulary, key_heads = getattr(config, "vocab_size", 0), configs.size(config, "num_key_value_heads") or heads
+    model, chosen = _build(config), configs.size(config, "num_experts_per_tok") or 1
+    recorder = Recorder(model, Layout(settings.tp, vocabulary, key_heads * head_size, head_size, chosen))
     decoding = settings.phase == "decode"
-    with torch.no_grad():
-        cache = _cache_of(model, settings.batch, seq - 1) if decoding else None
-        with recorder:
-            _forward(model, settings.batch, 1 if decoding else seq, seq, past_key_values=cache, use_cache=decoding)
+    errors = []
+    for mask in MASKS:
+        try:
+            with torch.no_grad():
+                cache = _cache_of(model, settings.batch, seq - 1, mask) if decoding else None
+                recorder.reset()
+                with recorder:
+                    tokens = 1 if decoding else seq
+                    _forward(model, settings.batch, tokens, seq, mask, cache=cache, use_cache=decoding)
+            if decoding and recorder.gemms()[0].m != settings.batch:
+                raise ValueError("the mask was taken for the input, so more than one token ran")
+            break
+        except (RuntimeError, ValueError, IndexError) as error:
+            errors.append(error)
+    else:
+        raise errors[0]
     gemms = recorder.gemms()
     if needs_head and model.get_output_embeddings() is None:
-        tokens = settings.batch * (1 if decoding else seq)
+        tokens *= settings.batch
         gemms.append(Gemm("lm_head", 1, tokens, config.hidden_size, -(-vocabulary // settings.tp), 1, "nt"))
     if not gemms:
         raise BadInput("the model multiplies no matrices")
@@ -93,23 +116,29 @@ def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tu
     return model, with_backward(gemms) if settings.phase == "train" else gemms, notes
 
 
-def _cache_of(model: Any, batch: int, tokens: int) -> Any:
+def _cache_of(model: Any, batch: int, tokens: int, mask: Mask) -> Any:
     if getattr(model.config, "is_encoder_decoder", False):
         raise BadInput("decode is covered only for models that are a decoder alone; use prefill or train")
-    cache = getattr(_forward(model, batch, tokens or 1, tokens or 1, use_cache=True), "past_key_values", None)
+    output = _forward(model, batch, tokens or 1, tokens or 1, mask, use_cache=True)
+    cache = next((output[name] for name in CACHE_NAMES if output.get(name) is not None), None)
     if cache is None:
         raise BadInput(f"{type(model).__name__} keeps no cache, so it has no decode phase; use prefill or train")
     return cache if tokens else None
 
 
-def _forward(model: Any, batch: int, tokens: int, context: int, **given: Any) -> Any:
+def _forward(
+    model: Any, batch: int, tokens: int, context: int, make_mask: Mask, cache: Any = None, **given: Any
+) -> Any:
     ids = torch.zeros(batch, tokens, dtype=torch.long, device="meta")
-    # Making a mask reads values, which the meta device lacks. This ready one fits a cache of any length.
-    mask = torch.zeros(batch, 1, tokens, 1 if tokens < context else context, dtype=DTYPE, device="meta")
+    mask = make_mask(batch, tokens, context)
     given |= {"input_ids": ids, "attention_mask": mask}
     if getattr(model.config, "is_encoder_decoder", False):
         given |= {"decoder_input_ids": ids, "decoder_attention_mask": mask}
     accepted = inspect.signature(model.forward).parameters
+    if cache is not None:
+        if not (names := [name for name in CACHE_NAMES if name in accepted]):
+            raise BadInput(f"{type(model).__name__} takes its cache under an unknown name; use prefill or train")
+        given[names[0]] = cache
     return model(
         **{name: value for name, value in given.items() if name in accepted or (name == "use_cache" and value)}
     )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,13 @@ def make(fields: dict[str, Any]) -> Any:
     return config
 
 
+def size(config: Any, name: str) -> Any:
+    """None if the config lacks it, or if it differs from layer to layer, which transformers answers with an error."""
+    with suppress(Exception):
+        return getattr(config, name)
+    return None
+
+
 def check_experts(fields: dict[str, Any]) -> bool:
     """Whether the model has experts. transformers would ignore fields that it does not know, and fill in defaults."""
     default = CONFIG_MAPPING[fields["model_type"]]()
@@ -82,7 +90,7 @@ def defaults_used(fields: dict[str, Any], config: Any) -> list[str]:
         *SIZES,
         *(name for name in config.to_dict() if EXPERT_COUNT.fullmatch(name) or name == "moe_intermediate_size"),
     ]
-    missing = [name for name in names if not {name, aliases.get(name)} & fields.keys() and getattr(config, name, None)]
+    missing = [name for name in names if not {name, aliases.get(name)} & fields.keys() and size(config, name)]
     used = ", ".join(f"{aliases.get(name, name)} = {getattr(config, name)}" for name in missing)
     return [f"The config leaves these to transformers' defaults: {used}."] if missing else []
 

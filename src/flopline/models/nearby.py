@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from flopline.models.config import size as size_of
+
 MLP_FIELDS = ("intermediate_size", "moe_intermediate_size", "n_inner", "ffn_dim", "d_ff", "hidden_dim")
 MAX_GROWTH = 1.1
 HEAD_SIZES = (64, 128)
@@ -11,7 +13,7 @@ HEAD_SIZES = (64, 128)
 def changes(config: Any, degree: int) -> Iterator[tuple[str, dict[str, int]]]:
     """What is changed, and the fields that change it."""
     fields, aliases = config.to_dict(), getattr(config, "attribute_map", {})
-    hidden, heads = getattr(config, "hidden_size", None), getattr(config, "num_attention_heads", None)
+    hidden, heads = (size_of(config, name) for name in ("hidden_size", "num_attention_heads"))
     if isinstance(vocabulary := fields.get("vocab_size"), int):
         for size in _above(vocabulary, (64 * degree, 128 * degree)):
             yield "vocabulary", {"vocab_size": size}

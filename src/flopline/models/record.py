@@ -27,6 +27,7 @@ class Layout:
     vocabulary: int
     key_value_width: int
     head_size: int
+    experts_per_token: int
 
 
 class Recorder(TorchDispatchMode):
@@ -43,6 +44,10 @@ class Recorder(TorchDispatchMode):
             short = re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name).removeprefix(f"{getattr(model, 'base_model_prefix', '')}.")
             module.register_forward_pre_hook(lambda *_, short=short: self._path.append([short, 0]))
             module.register_forward_hook(self._leave)
+
+    def reset(self) -> None:
+        self.calls.clear()
+        del self._path[1:]
 
     def _leave(self, *_: object) -> None:
         self._path.pop()
@@ -78,6 +83,8 @@ class Recorder(TorchDispatchMode):
         (m, k), n, batch = a.shape[-2:], b.shape[-1], len(a) if a.dim() == 3 else 1
         layout = "".join("t" if x.stride(-1) != 1 and x.stride(-2) == 1 else "n" for x in (a, b))
         name, split = module, getattr(a, "split_up", False)
+        if b.dim() == a.dim() == 3 and "expert" in module and self._is_weight(b):
+            grouped, m = True, m * self.layout.experts_per_token  # its code sends every token to every expert
         if not grouped and not self._is_weight(b) and not self._is_weight(a):
             name = f"{module} ({('scores', 'values')[earlier % 2]})"
             batch = self._share(batch, name, "batch of heads") if split or getattr(b, "split_up", False) else batch

@@ -14,7 +14,9 @@ CHOICES = ((512, 2), (256, 1), (512, 1), (1024, 4), (1024, 2), (2048, 8), (2048,
 
 
 @triton.jit
-def post(x: tl.tensor, h: tl.tensor, residual: tl.tensor, out: tl.tensor, c: tl.tensor, N: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def post(
+    x: tl.tensor, h: tl.tensor, residual: tl.tensor, out: tl.tensor, c: tl.tensor, N: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
     pieces = tl.cdiv(c, BLOCK)
     row = (tl.program_id(0) // pieces).to(tl.int64)
     columns = (tl.program_id(0) % pieces) * BLOCK + tl.arange(0, BLOCK)
