@@ -152,7 +152,7 @@ def test_faulty_chains_are_wrong(dtype):
 
 def test_faulty_mhc_kernels_are_wrong():
     [case] = cases_of("mhc", cases="3x4x64")
-    for kernel in (lambda x, h, r: mhc.eager(x, h.flip(1), r), lambda x, h, r: lambda: 2 * mhc.post(x, h, r)):
+    for kernel in (lambda x, h, r: mhc.eager(x, h.flip(1), r), lambda x, h, r: lambda: 2 * mhc.eager(x, h, r)()):
         assert try_kernel("mhc", case, kernel).status == "wrong"
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,12 +43,18 @@ class Recorder(TorchDispatchMode):
         self._path: list[list[Any]] = [["", 0]]  # each running module's name, and its count of products so far
         for name, module in model.named_modules():
             short = re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name).removeprefix(f"{getattr(model, 'base_model_prefix', '')}.")
-            module.register_forward_pre_hook(lambda *_, short=short: self._path.append([short, 0]))
+            module.register_forward_pre_hook(partial(self._enter, short), with_kwargs=True)
             module.register_forward_hook(self._leave)
 
     def reset(self) -> None:
         self.calls.clear()
         del self._path[1:]
+
+    def _enter(self, name: str, _: object, *inputs: Any) -> None:
+        self._path.append([name, 0])
+        for tensor in tree_leaves(inputs) if name.endswith("*") else ():
+            if isinstance(tensor, Tensor):  # between layers, every device holds everything
+                vars(tensor)["split_up"] = False
 
     def _leave(self, *_: object) -> None:
         self._path.pop()
@@ -90,7 +97,7 @@ class Recorder(TorchDispatchMode):
             batch = self._share(batch, name, "batch of heads") if split or getattr(b, "split_up", False) else batch
             layout = "n" + ("t", "n")[earlier % 2]  # eager attention copies its operands; real kernels do not
         else:
-            name += f" ({('up', 'down')[split]})" if b.dim() == 3 else ""
+            name += f" ({('up', 'down')[earlier % 2]})" if b.dim() == 3 else ""
             k, n, split = self._split_weight(name, k, n, split)
         # Tokens are spread over the experts as evenly as they can be.
         rows, extra = divmod(m, len(b)) if grouped else (m, 0)
