@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
+from typing import Any
 
 from flopline.analysis.rates import BASELINES, Speedup, baselines, speedup
 from flopline.analysis.tables import figure, table_text
@@ -52,6 +53,11 @@ def _rivals(results: Sequence[Result]) -> list[tuple[Result, Result]]:
     return [(r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINES["sparse"]]
 
 
+def _usual_first(group: tuple[Any, object]) -> Any:
+    place, operation, *rest = group[0]
+    return place, "backward" in operation, not operation.startswith("spmm"), operation, *rest
+
+
 def _sparsity(result: Result) -> float:
     return round(float(1 - result.case["nnz"] / (result.case["m"] * result.case["k"])), 2)
 
@@ -66,7 +72,7 @@ def by_shape(results: Sequence[Result]) -> list[Pruned]:
         groups[key][_sparsity(result)].append(speedup([result], [dense]))
     return [
         Pruned(place, operation, "{}x{}, n={}".format(*shape), kernel, labels, _means(levels))
-        for (place, operation, shape, kernel, labels), levels in sorted(groups.items())
+        for (place, operation, shape, kernel, labels), levels in sorted(groups.items(), key=_usual_first)
     ]
 
 
@@ -85,7 +91,7 @@ def by_network(results: Sequence[Result]) -> list[Pruned]:
         key = (result.place, _operation(result), network or "the given matrices", result.kernel, tuple(result.labels))
         groups[key][0.5 if result.case.get("two_four") else level][layer, result.case["n"]] = result, dense
     found = []
-    for key, levels in sorted(groups.items()):
+    for key, levels in sorted(groups.items(), key=_usual_first):
         common = set.intersection(*map(set, levels.values()))
         speedups = {}
         for level, layers in levels.items():

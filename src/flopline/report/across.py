@@ -63,7 +63,7 @@ def history(root: Path) -> list[dict[str, Any]]:
                 }
                 rows += [where | scored for scored in _scores(content)]
         previous = contents
-    return rows
+    return rows if len({row["order"] for row in rows}) > 1 else []
 
 
 def _scores(content: bytes) -> list[dict[str, Any]]:

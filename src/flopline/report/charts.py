@@ -18,7 +18,7 @@ Rows = list[dict[str, Any]]
 SMALL, WIDE = {"width": 290, "height": 190}, {"width": 760, "height": 340}
 MAX_ROOFLINE_POINTS = 3000
 LOG_SPAN = 12  # sizes that span more than this factor get a logarithmic axis
-LEGEND = alt.Legend(title=None, orient="bottom", columns=2, labelLimit=210)
+LEGEND = alt.Legend(title=None, orient="bottom", columns=2, labelLimit=210, symbolOpacity=1)
 DATA = alt.Data(name="rows")
 
 
@@ -56,7 +56,12 @@ def _with_interval(result: Result, amount: float) -> dict[str, Any]:
 
 @cache
 def _curves(x_title: str, y_title: str, x_scale: str, y_scale: str = "linear", level: float | None = None) -> Any:
-    x = alt.X("x:Q", title=x_title, scale=alt.Scale(type=x_scale, zero=False, nice=False), axis=alt.Axis(tickCount=6))  # type: ignore[arg-type]
+    x = alt.X(
+        "x:Q",
+        title=x_title,
+        scale=alt.Scale(type=x_scale, zero=False if x_scale == "linear" else alt.Undefined, nice=False),
+        axis=alt.Axis(tickCount=6),
+    )  # type: ignore[arg-type]
     y = alt.Y("y:Q", title=y_title, scale=alt.Scale(type=y_scale), axis=alt.Axis(tickCount=5))  # type: ignore[arg-type]
     base = alt.Chart(DATA).encode(x=x, color=alt.Color("series:N", legend=LEGEND))
     numbers = {"y": y_title, "low": "interval from", "high": "to"}
@@ -129,6 +134,7 @@ def pruning(rows: Sequence[Pruned], several_places: bool) -> Iterator[Chart]:
     for row in rows:
         panels[": ".join([*[row.place] * several_places, row.operation, row.subject]), row.labels].append(row)
     spec = _curves("sparsity (%)", "speed-up over dense (x)", "linear", "log", 1.0)
+    spec = {**spec, "layer": [_with_colours(layer, sorted({row.kernel for row in rows})) for layer in spec["layer"]]}
     for (title, labels), members in panels.items():
         points = [
             {
@@ -143,6 +149,13 @@ def pruning(rows: Sequence[Pruned], several_places: bool) -> Iterator[Chart]:
             for x, (y, low, high) in row.speedups.items()
         ]
         yield Chart(title, labels, spec, points)
+
+
+def _with_colours(layer: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """So that a kernel has one colour in every chart."""
+    if not (colour := layer["encoding"].get("color")):
+        return layer
+    return {**layer, "encoding": {**layer["encoding"], "color": {**colour, "scale": {"domain": names}}}}
 
 
 def roofline(place: str, results: Sequence[Result]) -> Iterator[Chart]:
@@ -188,7 +201,9 @@ def _roofline_spec() -> Any:
         "y:Q", title="useful GFLOP/s", scale=alt.Scale(type="log", nice=False, padding=12), axis=alt.Axis(tickCount=6)
     )
     base = alt.Chart(DATA).encode(x=x)
-    points = base.transform_filter("!datum.roof").encode(color=alt.Color("series:N", title="family"))
+    points = base.transform_filter("!datum.roof").encode(
+        color=alt.Color("series:N", title="family", legend=alt.Legend(symbolOpacity=1))
+    )
     tips = [alt.Tooltip("case:N"), alt.Tooltip("kernel:N"), alt.Tooltip("y:Q", title="GFLOP/s", format=",.3~r")]
     tips += [alt.Tooltip("share:Q", title="of the roofline", format=".0%"), alt.Tooltip("bound:N", title="bound by")]
     dashes = alt.StrokeDash("roof:N", title="ceilings", legend=alt.Legend(labelLimit=280))

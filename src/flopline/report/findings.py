@@ -28,8 +28,14 @@ def findings(
     """Of one machine."""
     timed = [(r, gain) for r, gain in zip(results, speedups(results), strict=True) if r.seconds]
     of = {family: [pair for pair in timed if pair[0].family == family] for family in BASELINES}
-    dense = [result for result, _ in of["gemm"] or of["chain"]]
-    return [*_best(dense), *_cliffs(dense, cliffs), *_pruning(networks), *_fp8(of["fp8"]), *_mhc(of["mhc"])]
+    dense = [result for result, _ in of["gemm"] + of["chain"]]
+    return [
+        *_best(dense),
+        *_cliffs([result for result, _ in of["gemm"]], cliffs),
+        *_pruning(networks),
+        *_fp8(of["fp8"]),
+        *_mhc(of["mhc"]),
+    ]
 
 
 def _rate(result: Result) -> float:
@@ -48,7 +54,10 @@ def _best(results: Sequence[Result]) -> Iterator[Finding]:
         peak = best.roofline["peak_flops_per_second"]
         share = f", which is {_rate(best) / peak:.0%} of the {best.roofline['source']} ceiling of {rate(peak)}"
     rest = ", ".join(f"{result.case.get('dtype')} {rate(_rate(result))}" for result in others)
-    text = f"{rate(_rate(best))}, by {best.kernel} on {best.title}{share}." + f" Other types: {rest}." * bool(rest)
+    text = (
+        f"{rate(_rate(best))}, by {best.kernel} on {best.family} {best.title}{share}."
+        + f" Other types: {rest}." * bool(rest)
+    )
     yield Finding("Best rate", text, best.labels)
 
 
@@ -66,14 +75,12 @@ def _pruning(networks: Sequence[Pruned]) -> Iterator[Finding]:
     for row in networks:
         if "backward" not in row.operation:
             groups[row.operation, row.subject, row.labels].append(row)
-    for (operation, network, labels), rows in sorted(
-        groups.items(), key=lambda group: not group[0][0].startswith("spmm")
-    ):
+    for (operation, network, labels), rows in groups.items():
         rows.sort(key=lambda row: 2 if row.break_even is None else row.break_even)
         answers = "; ".join(f"{r.kernel} {'never' if r.break_even is None else 'from ' + r.answer}" for r in rows)
-        top = max(rows[0].speedups)
+        top, layers = max(rows[0].speedups), f"{rows[0].layers} layer{'s' * (rows[0].layers > 1)}"
         gain = f"At {100 * top:.3g}%, {rows[0].kernel} is {figure(rows[0].speedups[top].ratio)}x as fast as dense."
-        text = f"For {operation}, over {rows[0].layers} layer(s) of {network}, sparse beats dense: {answers}. {gain}"
+        text = f"For {operation}, over {layers} of {network}, sparse beats dense: {answers}. {gain}"
         yield Finding("Break-even", text, labels)
 
 
