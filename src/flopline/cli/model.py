@@ -170,7 +170,7 @@ def _advice(tried: Sequence[dict[str, Any]]) -> str:
     best = {one["what"]: one for one in sorted((one for one in tried if one["advised"]), key=lambda one: one["gain"])}
     lines = [
         f"Advice: change {one['change']}, to save {one['gain']:.1%} of the GEMM time. {CAVEATS[one['what']]}"
-        for one in best.values()
+        for one in sorted(best.values(), key=lambda one: -one["gain"])
     ]
     table = tables.table_text(["nearby size", "in the config", ">time saved", "paired measurement"], map(row, tried))
     return "\n".join(

@@ -84,8 +84,7 @@ def _one_pass(team: Team, addresses: list[int], sizes: list[int]) -> Ceilings:
     bandwidths = [[size * team.threads, size * passes_per_second(loops.read(), size, 80e9)[0]] for size in sizes]
     # Many memories move more when reads and writes are mixed. The copy's size is beyond any cache.
     half = sizes[-1] // 2
-    copying, _ = team.seconds(lambda number: loops.copy(addresses[number] + half, addresses[number], half))
-    bandwidths[-1][1] = max(bandwidths[-1][1], 2 * half * team.threads / copying)
+    bandwidths[-1][1] = max(bandwidths[-1][1], 2 * half * passes_per_second(loops.copy(half), half, 0)[0])
     one = torch.ones(1, 1)
     return Ceilings(rates, bandwidths, timeit.timeit(partial(torch.mm, one, one), number=100) / 100, limits)
 

@@ -15,6 +15,8 @@ from llvmlite import binding
 
 CHAINS = 12  # independent sums: enough to hide an FMA's latency on two ports, and they fit 16 registers
 READ_VECTORS = 8
+LINE_BYTES = 64
+PREFETCH_BYTES = 1024
 
 # Runs `body` for %step from 0 to %steps, %repeats times over. The carried values end in volatile stores, so
 # that none of the work can be dropped.
@@ -76,10 +78,6 @@ def filled(size: int) -> tuple[object, int]:
     """A buffer for the loops and its aligned address. Its values are ordinary ones as float32 and as float64."""
     data = np.full(size // 4 + 16, 1e-3, np.float32)
     return data, -(-data.ctypes.data // 64) * 64
-
-
-def copy(target: int, source: int, size: int) -> None:
-    ctypes.memmove(target, source, size)
 
 
 def _build(kind: str, starts: list[str], body: list[str], stride: int, flops: int = 0, declarations: str = "") -> Loop:
@@ -147,6 +145,23 @@ def read() -> Loop:
     kind = f"<{size // 8} x i64>"
     body = [f"{_load(f'a{i}', kind, i * size)}\n%n{i} = xor {kind} %v{i}, %a{i}" for i in range(READ_VECTORS)]
     return _build(kind, ["zeroinitializer"] * READ_VECTORS, body, READ_VECTORS * size)
+
+
+@cache
+def copy(distance: int) -> Loop:
+    """Writes what it reads `distance` bytes on, past the caches. The data must be aligned."""
+    size = vector_bits() // 8
+    kind = f"<{size // 8} x i64>"
+    body = [f"%ahead = getelementptr i8, ptr %here, i64 {PREFETCH_BYTES}"]
+    body += ["call void @llvm.prefetch.p0(ptr %ahead, i32 0, i32 2, i32 1)"]
+    for i in range(LINE_BYTES // size):
+        body += [
+            _load(f"n{i}", kind, i * size),
+            f"%to{i} = getelementptr i8, ptr %here, i64 {distance + i * size}",
+            f"store {kind} %n{i}, ptr %to{i}, align {size}, !nontemporal !0",
+        ]
+    declarations = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n!0 = !{i32 1}"
+    return _build(kind, ["zeroinitializer"] * (LINE_BYTES // size), body, LINE_BYTES, 0, declarations)
 
 
 @cache
