@@ -48,7 +48,7 @@ def read(stored: Stored) -> smtx.Pattern:
     if stored.sparsity is not None and not sparse.issparse(values):
         values = _largest(values.reshape(-1), values.size, stored.sparsity).reshape(values.shape)
     rows, cols = values.shape
-    _within_limits(rows, cols, values.nnz if sparse.issparse(values) else np.count_nonzero(values), stored)
+    _within_limits(rows, cols, values.nnz if sparse.issparse(values) else int(np.count_nonzero(values)), stored)
     matrix = sparse.csr_array(values)
     matrix.sum_duplicates()
     if stored.sparsity is not None:

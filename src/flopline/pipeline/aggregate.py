@@ -21,7 +21,7 @@ def run(project: Project) -> int:
         stamp = {"state": state(), "text": text, "failures": failures}
         storage.write_json(project.stamp("aggregate"), stamp)
     sys.stdout.write(stamp["text"])
-    storage.write_text(project.outcome, stamp["failures"])
+    storage.write_text(project.outcome, stamp["failures"] or "\n")  # DVC warns of an empty file
     return 0
 
 

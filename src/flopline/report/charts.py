@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import altair as alt
 
@@ -14,6 +14,7 @@ from flopline.analysis.sweeps import Curve
 from flopline.results import Result
 
 Rows = list[dict[str, Any]]
+Scale = Literal["linear", "log"]
 
 SMALL, WIDE = {"width": 290, "height": 190}, {"width": 760, "height": 340}
 MAX_ROOFLINE_POINTS = 3000
@@ -55,14 +56,14 @@ def _with_interval(result: Result, amount: float) -> dict[str, Any]:
 
 
 @cache
-def _curves(x_title: str, y_title: str, x_scale: str, y_scale: str = "linear", level: float | None = None) -> Any:
+def _curves(x_title: str, y_title: str, x_scale: Scale, y_scale: Scale = "linear", level: float | None = None) -> Any:
     x = alt.X(
         "x:Q",
         title=x_title,
         scale=alt.Scale(type=x_scale, zero=False if x_scale == "linear" else alt.Undefined, nice=False),
         axis=alt.Axis(tickCount=6),
-    )  # type: ignore[arg-type]
-    y = alt.Y("y:Q", title=y_title, scale=alt.Scale(type=y_scale), axis=alt.Axis(tickCount=5))  # type: ignore[arg-type]
+    )
+    y = alt.Y("y:Q", title=y_title, scale=alt.Scale(type=y_scale), axis=alt.Axis(tickCount=5))
     base = alt.Chart(DATA).encode(x=x, color=alt.Color("series:N", legend=LEGEND))
     numbers = {"y": y_title, "low": "interval from", "high": "to"}
     tips = [alt.Tooltip("case:N"), alt.Tooltip("series:N", title="kernel"), alt.Tooltip("x:Q", title=x_title)]
@@ -82,7 +83,7 @@ def _curves(x_title: str, y_title: str, x_scale: str, y_scale: str = "linear", l
     return _spec(alt.layer(*layers), SMALL)
 
 
-def _scale(rows: Rows) -> str:
+def _scale(rows: Rows) -> Scale:
     xs = [row["x"] for row in rows]
     return "log" if min(xs) > 0 and max(xs) > LOG_SPAN * min(xs) and len(set(xs)) < 30 else "linear"
 

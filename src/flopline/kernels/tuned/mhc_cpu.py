@@ -48,6 +48,7 @@ def _rows(job: Any, factors: Any, wide: Any, single: Any, first: int, end: int) 
             mixed = simd.multiply_then_add(factor, simd.load(wide, x + at, 0), simd.load(wide, residual + at, 0))
             if streaming:
                 simd.prefetch(residual + at + PREFETCH_BYTES)
+                simd.prefetch(x + row_bytes + at)
                 simd.stream(mixed, out + at, 0)
             else:
                 simd.store(mixed, out + at, 0)
