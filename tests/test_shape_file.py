@@ -25,7 +25,7 @@ def read(folder, content):
     st.sampled_from([[], [["Our shapes, for 2026"], [""] * 7], [["sep=;"]]]),
     st.permutations(range(7)),
     st.sampled_from(["{}", " {} ", '"{}"']),
-    st.sampled_from(["4096", "4096.0", "4 096"]),
+    st.sampled_from(["4096", "4096.0", "4 096", "4.096E+03"]),
     st.sampled_from(["HALF", "float16", "Fp16"]),
 )
 def test_any_way_of_saving_gives_the_same_shapes(tmp_path_factory, delimiter, end, mark, title, order, cell, k, dtype):
@@ -46,6 +46,7 @@ def test_any_way_of_saving_gives_the_same_shapes(tmp_path_factory, delimiter, en
         ("m,k,n\n1,4,096,3\n", "line 2: it has more cells"),
         ("m,k,n\n1,5.12E+04,3\n", "rounded"),
         ("m,k,n\n1,2.5,3\n", "line 2: k should be a whole number"),
+        ("name,m,k,n\na,1,2,3\nTotal,1,2,3\n", "line 3: 'Total' looks like"),
         ("m,k,n\n0,2,3\n", "line 2: m"),
         ("m,k,n,dtype\n1,2,3,int4\n", "line 2: dtype"),
         ("m,k,n,N\n1,2,3,4\n", "two columns"),

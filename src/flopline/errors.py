@@ -1,6 +1,7 @@
 """The exceptions that cross layers, and how a command ends on them."""
 
 import difflib
+import io
 import sys
 from collections.abc import Callable, Iterable
 
@@ -26,6 +27,8 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command; bad input and Ctrl-C end in one line and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's name for something may not fit the locale
     try:
         return command()
     except BrokenPipeError:

@@ -47,9 +47,11 @@ def main(arguments: Namespace) -> int:
     if arguments.list:
         _list(traced, settings, as_json=arguments.json)
         return 0
-    [task] = make_tasks(project, overrides)
+    [task] = make_tasks(project, [*overrides, "only=null"])
     if len(task.job.kernels) > 1 or len({case.dtype for case in task.cases}) > 1:
         raise BadInput("`flopline model` takes one kernel and one type; for more, use `flopline run gemm=model`")
+    if {_case(task, gemm) for gemm in traced.gemms} != set(task.cases):
+        raise BadInput("these overrides change the model's GEMMs; for that, use `flopline run family=gemm gemm=model`")
     console.say(f"Measuring the {len(task.cases)} distinct GEMMs of {traced.architecture}")
     results, file = measure_into(project, [task], overwrite=arguments.overwrite)
     by_case = dict(zip(task.cases, results, strict=True))

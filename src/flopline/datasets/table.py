@@ -13,6 +13,7 @@ from flopline.errors import BadInput
 
 MAX_BYTES = 64 * 2**20
 HEADER_WITHIN = 100  # lines
+TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 DELIMITERS = ",;\t|"
 
 
@@ -37,6 +38,9 @@ class Row:
             return int(re.sub(r"\D", "", re.sub(r"\.0{1,2}$", "", text)))
         if plain := re.fullmatch(r"(\d{1,30})([.,]0*)?", text):
             return int(plain[1])
+        # With fewer digits than this, the last ones are lost.
+        if (short := re.fullmatch(r"(\d)[.,](\d{1,15})E\+?(\d\d?)", text.upper())) and int(short[3]) == len(short[2]):
+            return int(short[1] + short[2])
         hint = "; a spreadsheet may have rounded it, so format the column as whole numbers" * ("E+" in text.upper())
         raise self.refuse(f"{column} should be a whole number, not '{text[:40]}'{hint}")
 
@@ -102,6 +106,8 @@ def _rows(reader: Any, path: Path, skipped: int, required: Sequence[str], option
             continue
         if any(cells[len(header) :]):
             raise row.refuse("it has more cells than the header; is a separator used inside a number or a name?")
+        if TOTAL.fullmatch(cells[0]):
+            raise row.refuse(f"'{cells[0]}' looks like a row of totals; delete it, or give it another name")
         for name in required:
             if name not in wanted:
                 raise row.refuse(f"{name} is empty")
