@@ -1,6 +1,6 @@
 """How often `ab` and `compare` are right, on 20 mixed cases with slowdowns planted as real extra work.
 
-    python benchmarks/calibrate.py record FOLDER [REPEATS]   # about 90 s a repeat; run nothing else meanwhile
+    python benchmarks/calibrate.py record FOLDER [REPEATS]   # about 2 minutes a repeat; run nothing else meanwhile
     python benchmarks/calibrate.py judge FOLDER              # prints the table
 
 `judge` replays the stored runs through today's `compare`. The rivals' rules judge the very same samples.
@@ -44,7 +44,7 @@ DENSE = ("gemm", "chain")
 SMALL_SHARES = (0.01, 0.02, 0.03)
 AB_LINES = {"identical": "0", "busy": "0", "5": "0.05", "small": ",".join(map(str, SMALL_SHARES))}
 COMPARE_LINES = {"identical": "0", "25": "0.25", "100": "1"}
-LAG = 2  # repeats between the two runs of a comparison
+LAG = 4  # repeats between the two runs of a comparison
 
 
 def flopline(folder, planted, *arguments):
@@ -124,14 +124,14 @@ def ab_rows(folder):
         ]
 
     yield "ab, identical: runs with a false verdict", *false_alarms(words("identical"))
-    yield "  with a busy process on the other core", *false_alarms(words("busy"))
+    yield "... with a busy process on the other core", *false_alarms(words("busy"))
     yield "ab, identical: cases called same", *share(words("identical"), "same")
-    yield "  with a busy process on the other core", *share(words("busy"), "same")
+    yield "... with a busy process on the other core", *share(words("busy"), "same")
     yield "ab, 5% slower: found", *share(words("5"), "slower")
     for planted in reversed(SMALL_SHARES):
         yield f"ab, {planted:.0%} slower: found", *share(words("small", planted), "slower")
         cases = [v for t in trials["small"] for v in t["verdicts"] if v["details"]["new_info"]["planted"] == planted]
-        yield "  interval wholly above 1", f"{fmean(v['low'] > 1 for v in cases):.1%}", "", ""
+        yield "... interval wholly above 1", f"{fmean(v['low'] > 1 for v in cases):.1%}", "", ""
     for line, runs in trials.items():
         yield f"ab, {line}: seconds a case", f"{fmean(t['seconds'] / len(t['verdicts']) for t in runs):.2f}", "", ""
 
@@ -154,9 +154,9 @@ def compare_rows(folder):
     yield "compare, identical: runs with a false verdict", *false_alarms(words("identical"))
     yield "compare, identical: cases called same", *share(words("identical"), "same")
     yield "compare, 2x slower: found", *share(words("100"), "slower")
-    yield "  called same", *share(words("100"), "same")
+    yield "... called same", *share(words("100"), "same")
     yield "compare, 25% slower: dense cases found", *share(words("25", DENSE), "slower")
-    yield "  all cases found", *share(words("25"), "slower")
+    yield "... all cases found", *share(words("25"), "slower")
     times = [[datetime.fromisoformat(read("identical", r - lag)[0].measured_at) for lag in (LAG, 0)] for r in repeats]
     yield "compare: median seconds between runs", f"{median((b - a).total_seconds() for a, b in times):.0f}", "", ""
     with tempfile.TemporaryDirectory() as name:
