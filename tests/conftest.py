@@ -32,7 +32,7 @@ def isolated(tmp_path_factory):
 @pytest.fixture
 def flopline(tmp_path, monkeypatch, capfd):
     """The command, in an empty folder that holds the tests' kernel modules."""
-    for module in (Path(__file__).parent / "kernels").glob("*.py"):
+    for module in (Path(__file__).parent / "sample_kernels").glob("*.py"):
         shutil.copy(module, tmp_path)
     monkeypatch.chdir(tmp_path)
     return Flopline(capfd)

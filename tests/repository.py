@@ -32,7 +32,7 @@ class Repository:
         (root / ".dvc").mkdir()
         for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
             shutil.copy(REPOSITORY / name, root / name)
-        shutil.copy(REPOSITORY / "tests/kernels/probes.py", root)
+        shutil.copy(REPOSITORY / "tests/sample_kernels/probes.py", root)
         with (root / ".gitignore").open("a") as ignored:
             ignored.write("/log\n")
         (root / "params.yaml").write_text(yaml.safe_dump(TINY))

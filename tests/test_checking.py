@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kernels import faulty
+from sample_kernels import faulty
 from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 
 from flopline.families.fp8.arithmetic import pack, quantize_blocks, quantize_columns
