@@ -13,13 +13,13 @@ from flopline.kernels.tuned import simd
 from flopline.kernels.tuned.jit import compiled, usable_threads
 
 BYTES_PER_THREAD = 2**17  # below this, waking another thread costs more than it saves
-PREFETCH_BYTES = 1024
+PREFETCH_BYTES = 3072
 
 
 def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, threads: int | None) -> Call:
     (batch, n), c = h_post.shape, x_layer_out.shape[1]
     out = torch.empty_like(x_res)
-    dtype, lanes = str(out.dtype).removeprefix("torch."), loops.vector_bits() // 16
+    dtype, lanes = str(out.dtype).removeprefix("torch."), loops.vector_bits() // 8
     threads = max(1, min(usable_threads(threads), batch * n, 2 * out.nbytes // BYTES_PER_THREAD))
     vector_bytes = lanes * out.element_size()
     # An output that no cache can hold is written without first reading the lines that it replaces.

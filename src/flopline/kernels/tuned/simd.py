@@ -80,16 +80,13 @@ def _narrow(builder: Any, tile: Tile, vector: Any) -> Any:
         return builder.bitcast(builder.fptrunc(vector, ir.VectorType(ir.HalfType(), tile.lanes)), halves)
     if tile.stored != types.uint16:
         return vector
-    one, sixteen, almost_half = (words([value] * tile.lanes) for value in (1, 16, 0x7FFF))
-    bits = builder.bitcast(vector, words)
+    # The upper and the lower half of every number, side by side in their stored order.
+    bits, half = builder.bitcast(vector, ir.VectorType(I16, 2 * tile.lanes)), tile.lanes // 2
+    order = [2 * (i // 2 + i % 2 * half) for i in range(tile.lanes)]
+    lower, upper = (builder.shuffle_vector(bits, bits, words([i + part for i in order])) for part in (0, 1))
     # Ties go to the even neighbour. A NaN survives this only if its lower half is zero.
-    rounded = builder.add(builder.add(bits, almost_half), builder.and_(builder.lshr(bits, sixteen), one))
-    if tile.lanes == 1:
-        return builder.trunc(builder.lshr(rounded, sixteen), halves)
-    half = tile.lanes // 2
-    even, odd = (builder.shuffle_vector(rounded, rounded, _lanes(start, start + half)) for start in (0, half))
-    pairs = builder.or_(builder.lshr(even, even.type([16] * half)), builder.and_(odd, odd.type([UPPER_HALF] * half)))
-    return builder.bitcast(pairs, halves)
+    tipped = builder.or_(lower, builder.and_(upper, halves([1] * tile.lanes)))
+    return builder.add(upper, builder.zext(builder.icmp_unsigned(">", tipped, halves([0x8000] * tile.lanes)), halves))
 
 
 @intrinsic
