@@ -1,5 +1,6 @@
 """sparse @ dense with the sums of a panel held in vector registers. packing.py explains the terms."""
 
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -27,6 +28,7 @@ Multiply = Callable[[int, int], None]  # given the addresses of the dense operan
 
 def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
     """The product with any contiguous dense operand of n columns, and the tiling that was chosen."""
+    start = time.perf_counter()
     row_offsets, columns = (x.numpy().astype(np.int64) for x in (a.crow_indices(), a.col_indices()))
     values = a.values().numpy()
     if n == 1:
@@ -49,7 +51,7 @@ def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
     def multiply(b: int, out: int, _alive: object = (packed, scratch)) -> None:
         function(job, form, b, out, 0)
 
-    return multiply, asdict(tiling)
+    return multiply, {**asdict(tiling), "pack_seconds": round(time.perf_counter() - start, 6)}
 
 
 @compiled()
