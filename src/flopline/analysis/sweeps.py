@@ -36,9 +36,10 @@ def gemm_curves(results: Sequence[Result]) -> list[Curve]:
     lines = [*((name, points) for (name, _), points in named.items()), *_inferred(loose)]
     by_sweep = defaultdict(list)
     for name, points in lines:
-        by_sweep[name].append(points[0][1])
+        by_sweep[name].append(_facts(points[0][1]))
+    varied = {name: [len(set(column)) > 1 for column in zip(*facts, strict=True)] for name, facts in by_sweep.items()}
     return [
-        Curve(name, _axis(points), _series(points[0][1], by_sweep[name]), sorted(points, key=lambda point: point[0]))
+        Curve(name, _axis(points), _series(points[0][1], varied[name]), sorted(points, key=lambda point: point[0]))
         for name, points in lines
     ]
 
@@ -71,14 +72,16 @@ def _axis(points: Sequence[tuple[float, Result]]) -> str:
     return " = ".join(side for side in varying if all(result.case[side] == x for x, result in points)) or "x"
 
 
-def _series(result: Result, siblings: Sequence[Result]) -> str:
-    def facts(one: Result) -> list[str]:
-        batch = one.case.get("batch", 1)
-        variant = [f"batch {batch}" if name == "batch" else str(one.case.get(name, "")) for name in VARIANT]
-        return [one.kernel, *variant, one.place, one.job if one.sweep else "", str(one.protocol.get("cache", ""))]
+def _facts(result: Result) -> list[str]:
+    batch = result.case.get("batch", 1)
+    variant = [f"batch {batch}" if name == "batch" else str(result.case.get(name, "")) for name in VARIANT]
+    job = result.job if result.sweep else ""
+    return [result.kernel, *variant, result.place, job, str(result.protocol.get("cache", ""))]
 
-    varied = [len(set(column)) > 1 for column in zip(*map(facts, siblings), strict=True)]
-    return ", ".join(fact for index, fact in enumerate(facts(result)) if fact and (index == 0 or varied[index]))
+
+def _series(result: Result, varied: Sequence[bool]) -> str:
+    """The kernel, and whatever else differs among the sweep's curves."""
+    return ", ".join(fact for index, fact in enumerate(_facts(result)) if fact and (index == 0 or varied[index]))
 
 
 def cliffs_of(results: Sequence[Result]) -> list[tuple[Curve, Cliff]]:
