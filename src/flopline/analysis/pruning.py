@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from flopline.analysis.rates import BASELINES, Speedup, baselines, speedup
-from flopline.analysis.tables import figure, table_text
+from flopline.analysis.tables import figure, marked, table_text
 from flopline.datasets.layout import level_of
 from flopline.results import Result
 
@@ -108,7 +108,7 @@ def shape_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
     kernels, several = list(dict.fromkeys(row.kernel for row in rows)), len({row.place for row in rows}) > 1
     lines: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for row in rows:
-        lines[(*[row.place] * several, row.operation, _marked(row))][row.kernel] = row.answer
+        lines[(*[row.place] * several, row.operation, marked(row.subject, row.labels))][row.kernel] = row.answer
     cells = [[*key, *(answers.get(kernel, "") for kernel in kernels)] for key, answers in lines.items()]
     return [*["machine"] * several, "operation", "layer shape", *(f">{kernel}" for kernel in kernels)], cells
 
@@ -118,7 +118,7 @@ def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
     cells = [
         [
             *[row.place] * several,
-            *(row.operation, _marked(row), str(row.layers), row.kernel),
+            *(row.operation, marked(row.subject, row.labels), str(row.layers), row.kernel),
             *(f"{figure(row.speedups[level].ratio)}x" if level in row.speedups else "" for level in levels),
             row.answer,
         ]
@@ -126,10 +126,6 @@ def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
     ]
     titles = ["operation", "network", ">layers", "kernel", *(f">{100 * level:.3g}%" for level in levels)]
     return [*["machine"] * several, *titles, ">beats dense from"], cells
-
-
-def _marked(row: Pruned) -> str:
-    return row.subject + "".join(f" ({label})" for label in row.labels)
 
 
 def text(results: Sequence[Result]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flopline.analysis import drift
 from flopline.analysis.cliffs import Cliff, Measured, find_cliffs
-from flopline.analysis.tables import rate
+from flopline.analysis.tables import marked, rate
 from flopline.devices import datasheets
 from flopline.results import Result
 
@@ -107,7 +107,7 @@ def cliffs_of(results: Sequence[Result]) -> list[tuple[Curve, Cliff]]:
 def cliff_table(cliffs: Sequence[tuple[Curve, Cliff]]) -> tuple[list[str], list[list[str]]]:
     cells = []
     for curve, cliff in cliffs:
-        series = curve.series + "".join(f" ({label})" for label in curve.points[0][1].labels)
+        series = marked(curve.series, curve.points[0][1].labels)
         rates = [f"{cliff.drop:.0%}", rate(cliff.before), rate(cliff.after)]
         cells.append([curve.sweep, series, cliff.where, *rates, cliff.cause, cliff.why])
     return ["sweep", "curve", "where", ">drop", ">from", ">to", "cause", "evidence"], cells

@@ -33,6 +33,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
+def marked(name: str, labels: Iterable[str]) -> str:
+    return name + "".join(f" ({label})" for label in labels)
+
+
 def figure(value: float | None) -> str:
     if value is None:
         return ""

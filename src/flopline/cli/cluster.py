@@ -5,13 +5,12 @@ import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from flopline import console, storage
 from flopline.analysis.stored import RESULTS
 from flopline.cli import scheduler
-from flopline.cli.runs import claim, refuse_finished
+from flopline.cli.runs import claim, numbered_folders, refuse_finished
 from flopline.cli.tasks import Task, make_tasks
 from flopline.errors import BadInput
 from flopline.plan.launcher import Launcher
@@ -80,8 +79,7 @@ def _name(number: int, task: Task) -> str:
 
 
 def _default_folder(jobs: Sequence[ClusterJob], *, reuse: bool) -> Path:
-    name = f"{jobs[0].task.job.family}-{storage.digest([job.name for job in jobs])[:8]}"
-    folders = (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
+    folders = numbered_folders(jobs[0].task.job.family, [job.name for job in jobs])
     latest = next(folders)
     while (following := next(folders)).exists():
         latest = following

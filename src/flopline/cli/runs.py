@@ -79,9 +79,13 @@ def _origin(task: Task, commit: str | None) -> dict[str, Any]:
 def default_folder(tasks: Sequence[Task], *, overwrite: bool) -> Path:
     """The same command leads to the same folder until that is finished, so an interrupted run resumes."""
     plan = [[job_key(t.job, kernel) for kernel in t.job.kernels] + [case.name for case in t.cases] for t in tasks]
-    name = f"{tasks[0].job.family}-{storage.digest(plan)[:8]}"
-    folders = (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
+    folders = numbered_folders(tasks[0].job.family, plan)
     return next(folder for folder in folders if overwrite or not (folder / RESULTS).exists())
+
+
+def numbered_folders(family: str, plan: object) -> Iterator[Path]:
+    name = f"{family}-{storage.digest(plan)[:8]}"
+    return (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from flopline import git
+from flopline.analysis.tables import marked
 from flopline.results import Result
 
 SUMMARIES = "metrics/summary"
@@ -33,7 +34,7 @@ def side_by_side(by_place: Mapping[str, Sequence[Result]]) -> list[dict[str, Any
                 for r in map(cases.__getitem__, common)
             ]
             y, high, low = map(geometric_mean, zip(*rates, strict=True))
-            what = f"{family} {kernel}" + "".join(f" ({label})" for label in labels)
+            what = marked(f"{family} {kernel}", labels)
             rows.append({"what": what, "series": place, "y": y, "low": low, "high": high, "cases": len(common)})
     return rows
 

@@ -11,6 +11,7 @@ import altair as alt
 from flopline.analysis.cliffs import Cliff
 from flopline.analysis.pruning import Pruned
 from flopline.analysis.sweeps import Curve
+from flopline.analysis.tables import marked
 from flopline.results import Result
 
 Rows = list[dict[str, Any]]
@@ -35,10 +36,6 @@ def _labels(results: Sequence[Result]) -> list[str]:
     return sorted({label for result in results for label in result.labels})
 
 
-def _marked(name: str, labels: Sequence[str]) -> str:
-    return name + "".join(f" ({label})" for label in labels)
-
-
 def _spec(chart: Any, size: dict[str, int]) -> dict[str, Any]:
     styled = chart.properties(**size).configure_view(stroke=None).configure_axis(gridColor="#eceef1", labelColor="#555")
     spec: dict[str, Any] = styled.to_dict(validate=False)
@@ -52,7 +49,7 @@ def _with_interval(result: Result, amount: float) -> dict[str, Any]:
     rates = {
         name: amount / seconds / 1e9 for name, seconds in (("y", result.seconds), ("low", slowest), ("high", fastest))
     }
-    return {**rates, "case": _marked(result.title, result.labels)}
+    return {**rates, "case": marked(result.title, result.labels)}
 
 
 @cache
@@ -144,7 +141,7 @@ def pruning(rows: Sequence[Pruned], several_places: bool) -> Iterator[Chart]:
                 "low": low,
                 "high": high,
                 "series": row.kernel,
-                "case": _marked(title, labels),
+                "case": marked(title, labels),
             }
             for row in members
             for x, (y, low, high) in row.speedups.items()
@@ -166,7 +163,7 @@ def roofline(place: str, results: Sequence[Result]) -> Iterator[Chart]:
     rows: Rows = [
         {
             "x": r.flops / r.bytes,
-            "series": _marked(r.family, r.labels),
+            "series": marked(r.family, r.labels),
             "kernel": r.kernel,
             **_with_interval(r, r.flops),
         }
@@ -224,7 +221,7 @@ def fp8(place: str, results: Sequence[Result]) -> Iterator[Chart]:
     rows = [
         {
             "x": 100 * r.details["quantization_error"],
-            "series": _marked(r.kernel, r.labels),
+            "series": marked(r.kernel, r.labels),
             **_with_interval(r, r.flops),
         }
         for r in timed
