@@ -1,20 +1,21 @@
 # docs/pipeline.md explains this shape. Settings are in params.yaml and conf/.
+# `exec` makes a stage the child of DVC itself in any shell, so that it ends when DVC is killed.
 stages:
   plan:
-    cmd: python stages/plan.py
+    cmd: exec python stages/plan.py
     always_changed: true
     outs:
       - build/plan:
           cache: false
           persist: true
   fetch:
-    cmd: python stages/fetch.py
+    cmd: exec python stages/fetch.py
     deps:
       - build/plan/fetch.json
     outs:
       - data/dlmc
   compile:
-    cmd: python stages/compile.py
+    cmd: exec python stages/compile.py
     deps:
       - build/plan/compile.json
     outs:
@@ -28,7 +29,7 @@ stages:
       fp8: {input: build/compiled/fp8}
       mhc: {input: stages/bench.py}
     do:
-      cmd: python stages/bench.py ${key}
+      cmd: exec python stages/bench.py ${key}
       deps:
         - build/plan/${key}.json
         - ${item.input}
@@ -36,7 +37,7 @@ stages:
         - build/raw/${key}.jsonl
   # metrics/ is not declared as an output, because DVC would delete it before the stage runs.
   aggregate:
-    cmd: python stages/aggregate.py
+    cmd: exec python stages/aggregate.py
     always_changed: true
     deps:
       - build/raw/gemm.jsonl
@@ -49,7 +50,7 @@ stages:
           cache: false
   # It writes build/report.html, which must outlive the failure that this stage reports.
   report:
-    cmd: python stages/report.py
+    cmd: exec python stages/report.py
     always_changed: true
     deps:
       - build/outcome.txt

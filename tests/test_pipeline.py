@@ -124,11 +124,11 @@ def test_a_killed_run_keeps_the_metrics_and_resumes(repo):
     before = repo.metrics()
     (repo.root / "hold").write_text("4")
     repo.append("probes.py", "# edited\n")
-    dvc = repo.start("dvc", "repro")
-    wait_for((repo.root / "holding").exists)
-    dvc.kill()
-    dvc.communicate()
-    wait_for(lambda: all(gone(int(pid)) for pid in (repo.root / "holding").read_text().split()), 10)
+    repo.environment["SHELL"] = "/bin/sh"  # DVC's default. Unlike bash, dash stays between DVC and a plain command.
+    with repo.start("dvc", "repro") as dvc:
+        wait_for((repo.root / "holding").exists)
+        dvc.kill()
+        wait_for(lambda: all(gone(int(pid)) for pid in (repo.root / "holding").read_text().split()), 10)
     assert repo.metrics() == before
     journal = repo.root / "build/journal/gemm.jsonl"
     journal.write_bytes(journal.read_bytes()[:-100])
