@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -77,8 +78,15 @@ class Device(ABC):
     def accept(self, call: Callable[[], Any]) -> None:
         """Raise Unsupported for a call that would not run on this device."""
 
+    def first_call(self) -> AbstractContextManager[None]:
+        """Stands around a kernel's first call, to see how it runs."""
+        return nullcontext()
+
     def adopt(self, call: Callable[[], Any], *, singly: bool) -> None:
         """Get ready to time a call that has passed its check."""
+
+    def settle(self) -> None:
+        """The checker is done until the timing is, and must not disturb it."""
 
     def yardsticks(self) -> dict[str, float]:
         """The seconds of fixed pieces of work, right now, if they can be run between two samples."""

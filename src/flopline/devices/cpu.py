@@ -3,6 +3,8 @@
 import math
 import resource
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +12,10 @@ import psutil
 import torch
 from threadpoolctl import ThreadpoolController
 
-from flopline.devices import cores, cpu_ceilings, host, yardsticks
-from flopline.devices.base import Device
+from flopline.devices import cores, cpu_ceilings, host, pools, yardsticks
+from flopline.devices.base import Device, Readings
 from flopline.devices.ceilings import Ceilings
+from flopline.devices.team import Team
 from flopline.errors import Unsupported
 
 MEMORY_SHARE = 0.9  # of what is available, beyond which a worker's allocations fail
@@ -25,6 +28,13 @@ class Runtime(Device):
     @cached_property
     def _pools(self) -> ThreadpoolController:
         return ThreadpoolController()
+
+    @cached_property
+    def _team(self) -> Team:
+        if self.threads == 1:
+            return Team(1)
+        openblas = pools.openblas(self._pools.lib_controllers, self.threads)
+        return Team(self.threads, pools.openmp(self.threads), list(openblas))
 
     @cached_property
     def _sweep(self) -> torch.Tensor:
@@ -42,6 +52,7 @@ class Runtime(Device):
 
     def open(self) -> None:
         self._cpus: list[int] = []
+        self._unknown_threads = False
 
     def before_stop(self) -> None:
         # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.
@@ -60,10 +71,23 @@ class Runtime(Device):
     def evict_cache(self) -> None:
         # Every thread takes part, so each core's own caches are emptied too.
         self._sweep.sum()
+        self._team.still_others()
+
+    def first_call(self) -> AbstractContextManager[None]:
+        self._unknown_threads = False
+        return self._team.finding()
+
+    def settle(self) -> None:
+        self._team.still_others()
 
     def yardsticks(self) -> dict[str, float]:
-        # With several threads, the other cores are out of reach from here, and the runner samples them all.
-        return yardsticks.here() if self.threads == 1 else {}
+        return self._team.yardsticks()
+
+    def after_turn(self) -> None:
+        self._unknown_threads = self._team.has_unknown_threads()
+
+    def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
+        return Readings({"unknown_threads": True} if self._unknown_threads else {})
 
     def waited_seconds(self) -> float:
         return yardsticks.waited_seconds() / self.threads

@@ -22,7 +22,7 @@ PREFETCH_BYTES = 1024
 # that none of the work can be dropped.
 TEMPLATE = """
 {declarations}
-define void @loop(ptr %data, i64 %steps, i64 %repeats) {{
+define void @entry(ptr %data, i64 %steps, i64 %repeats) {{
 entry:
   %sink = alloca {kind}
   br label %outer
@@ -92,12 +92,18 @@ def _build(kind: str, starts: list[str], body: list[str], stride: int, flops: in
         body="\n".join(body),
         stores="\n".join(f"store volatile {kind} %n{i}, ptr %sink" for i in carried),
     )
+    engine, address = machine_code(text)
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    return Loop(signature(address), stride, flops, engine)
+
+
+def machine_code(text: str) -> tuple[object, int]:
+    """What owns the code, and the address of its function `entry`."""
     features = _features().flatten()
     machine = binding.Target.from_default_triple().create_target_machine(binding.get_host_cpu_name(), features)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
     engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return Loop(signature(engine.get_function_address("loop")), stride, flops, engine)
+    return engine, engine.get_function_address("entry")
 
 
 def _load(name: str, kind: str, offset: int) -> str:

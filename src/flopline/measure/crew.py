@@ -74,8 +74,8 @@ class Seat:
 
 class Crew:
     def __init__(self, server: Server, job: Job, folders: Sequence[str]) -> None:
-        self.job, self.cpus = job, cores_for(job)
-        self.seats: dict[Kernel, Seat] = {k: Seat(server, job, k.path, folders, self.cpus) for k in job.kernels}
+        self.job, cpus = job, cores_for(job)
+        self.seats: dict[Kernel, Seat] = {k: Seat(server, job, k.path, folders, cpus) for k in job.kernels}
 
     def __enter__(self) -> Self:
         return self

@@ -1,12 +1,10 @@
 """The measuring loop."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flopline import console, storage
-from flopline.devices import yardsticks
 from flopline.devices.ceilings import Ceilings
 from flopline.families.base import Case
 from flopline.measure import compiling, memory, roofline, search
@@ -16,7 +14,7 @@ from flopline.measure.job import Job, Kernel
 from flopline.measure.journal import Journal, entry_key, job_key
 from flopline.measure.lock import hold_device
 from flopline.measure.processes import Server, StepFailed
-from flopline.measure.timing import turn_count, typical_yardsticks
+from flopline.measure.timing import turn_count
 from flopline.measure.visit import Visit
 from flopline.results import Result
 
@@ -107,8 +105,6 @@ class Run:
 
     def _take_turns(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
         playing = list(kernels)
-        around: dict[Kernel, list[dict[str, float]]] = {kernel: [] for kernel in kernels}
-        latest: dict[str, float] = {}
         for step in ["begin", *["turn"] * turn_count(self.job.protocol), "finish"]:
             for kernel in list(playing):
                 seat = crew.seats[kernel]
@@ -118,32 +114,19 @@ class Run:
                         model = compiling.saved_model(self.models, self.job, kernel, case)
                         seat.step(step, case, model, self._verified(case, kernel))
                     elif step == "turn":
-                        before = latest or self._yardsticks(crew)
                         seat.step(step)
-                        latest = self._yardsticks(crew)
-                        around[kernel].append({name: (before[name] + latest[name]) / 2 for name in latest})
                     else:
-                        yield kernel, self._completed(seat.step(step), seat, case, kernel, around[kernel])
+                        yield kernel, self._completed(seat.step(step), seat, case, kernel)
                         seat.leave_if_grown()
                 except StepFailed as failure:
                     playing.remove(kernel)
                     yield kernel, failure.visit
             playing.reverse()  # A B, B A: a steady drift then falls on both alike
 
-    def _yardsticks(self, crew: Crew) -> dict[str, float]:
-        """Several threads' cores can be sampled only from here, while every worker is stopped."""
-        return yardsticks.on(crew.cpus) if self.job.hardware.kind == "cpu" and self.job.threads > 1 else {}
-
-    def _completed(self, visit: Visit, seat: Seat, case: Case, kernel: Kernel, around: list[dict[str, float]]) -> Visit:
+    def _completed(self, visit: Visit, seat: Seat, case: Case, kernel: Kernel) -> Visit:
         model = compiling.saved_model(self.models, self.job, kernel, case)
         compiled = {"compile_seconds": compiling.read_record(model).seconds} if model else {}
-        beside = [around[bisect_right(visit.turn_ends, index)] for index in range(len(visit.samples))]
-        return replace(
-            visit,
-            cost_seconds=seat.cost_seconds,
-            details={**visit.details, **compiled},
-            yardsticks=visit.yardsticks or typical_yardsticks(visit.samples, beside),
-        )
+        return replace(visit, cost_seconds=seat.cost_seconds, details={**visit.details, **compiled})
 
     def _visits(self, case: Case, kernel: Kernel) -> list[Visit]:
         return self.journal.visits.get(entry_key(self._job_keys[kernel], case), [])

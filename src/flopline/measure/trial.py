@@ -45,7 +45,8 @@ class Trial:
         if not callable(self.call):
             raise TypeError(f"a kernel must return a call without arguments, not {type(self.call).__name__}")
         device.accept(self.call)
-        seconds, output = self._call_once()
+        with device.first_call():
+            seconds, output = self._call_once()
         self._verify(output, "before timing")
         if not verified:
             self.details |= problem.details(outputs.mapped(device.download, output))
@@ -55,9 +56,9 @@ class Trial:
             calls = protocol.calls or math.ceil(device.single_calls / protocol.round_count)
             protocol, singly = protocol.model_copy(update={"calls": calls, "warmup_calls": 0}), True
         outputs.poison(output)
+        device.settle()
         self.sampler = Sampler(device, self.call, protocol, cold=cold, singly=singly, first_call_seconds=seconds)
         self._waited_seconds = self._turn_seconds = 0.0
-        self._turn_ends: list[int] = []
         self._resident_bytes = psutil.Process().memory_info().rss
 
     def take_turn(self, *, warm_machine: bool = False) -> None:
@@ -68,7 +69,6 @@ class Trial:
             self.sampler.take_turn()
         self._waited_seconds += self.device.waited_seconds() - waited
         self._turn_seconds += self.device.clock() - start
-        self._turn_ends.append(len(self.sampler.samples))
         self.device.after_turn()
 
     def burst(self, seconds: float) -> float:
@@ -78,7 +78,7 @@ class Trial:
     def finish(self) -> Visit:
         self.details["warmup_seconds"] = self.sampler.warmup_seconds
         self.details["memory_growth_bytes"] = max(0, psutil.Process().memory_info().rss - self._resident_bytes)
-        conditions = {"timer": self.device.timer, **(self.device.describe() if self._turn_ends else {})}
+        conditions = {"timer": self.device.timer, **(self.device.describe() if self._turn_seconds else {})}
         timed = outputs.as_tensors(self.sampler.output)
         self._verify(timed, "in the last timed call")
         readings = self.device.readings(self.call, self.sampler.protocol.seconds)
@@ -98,7 +98,6 @@ class Trial:
             verified=self.verified,
             details={**self.details, **readings.details},
             yardsticks=readings.yardsticks or typical_yardsticks(self.sampler.samples, self.sampler.yardsticks),
-            turn_ends=self._turn_ends,
             waiting_share=self._waited_seconds / (self._turn_seconds or 1.0),
             info=_plain(dict(getattr(self.call, "info", {}))),
             conditions=conditions,

@@ -21,7 +21,6 @@ class Visit:
     options: dict[str, Any] = field(default_factory=dict)
     conditions: dict[str, Any] = field(default_factory=dict)
     yardsticks: dict[str, float] = field(default_factory=dict)  # the seconds of each, as the samples met them
-    turn_ends: list[int] = field(default_factory=list)  # the count of samples after each turn
     waiting_share: float = 0.0  # of the turns, for which other processes held the cores
     cost_seconds: float = 0.0
     measured_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
