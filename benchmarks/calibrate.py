@@ -1,11 +1,13 @@
 """How often `ab` and `compare` are right, on 20 mixed cases with slowdowns planted as real extra work.
 
-    python benchmarks/calibrate.py record FOLDER [REPEATS]   # about 2 minutes a repeat; run nothing else meanwhile
-    python benchmarks/calibrate.py judge FOLDER              # prints the table
+    python benchmarks/calibrate.py record FOLDER   # some 5 minutes a repeat; run nothing else meanwhile
+    python benchmarks/calibrate.py judge FOLDER    # prints the tables
 
+`record` goes on from what the folder holds, and takes --repeats, --threads and --ab-lines.
 `judge` replays the stored runs through today's `compare`. The rivals' rules judge the very same samples.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -33,7 +35,7 @@ GEMMS = [
     "{m:200,k:200,n:200,dtype:float64}",
 ]
 CASES = [
-    *("--multirun", "family=gemm,sparse,chain,mhc", "device=cpu", "threads=1"),
+    *("--multirun", "family=gemm,sparse,chain,mhc", "device=cpu"),
     f"gemm.cases=[{','.join(GEMMS)}]",
     *("sparse.layers=[initial_conv,bottleneck_1_block_group2_1_1]", "sparse.sparsities=[0.7,0.95]"),
     *("sparse.ops=spmm", "sparse.n=128"),
@@ -63,19 +65,19 @@ def busy_core():
         process.wait()
 
 
-def record(folder, repeats):
+def record(folder, threads, repeat, ab_lines):
     folder.mkdir(parents=True, exist_ok=True)
+    cases = [*CASES, f"threads={threads}"]
     kernels = [f"{family}.kernels=planted.slowed" for family in ("gemm", "sparse", "chain", "mhc")]
     sides = ["--base-kernel", "planted.plain", "--new-kernel", "planted.slowed", "--json", "--samples"]
-    for repeat in range(repeats + LAG):
-        for line, planted in COMPARE_LINES.items():
-            if (repeat >= LAG or line == "identical") and not (folder / f"run-{line}-{repeat}/results.jsonl").exists():
-                flopline(folder, planted, "run", *CASES, *kernels, f"out=run-{line}-{repeat}")
-        for line, planted in AB_LINES.items():
-            if repeat < repeats and not (file := folder / f"ab-{line}-{repeat}.json").exists():
-                with busy_core() if line == "busy" else nullcontext():
-                    outcome = flopline(folder, planted, "ab", *CASES, *sides)
-                file.write_text(json.dumps({"seconds": outcome.seconds, "verdicts": outcome.json}))
+    for line, planted in COMPARE_LINES.items():
+        if (repeat >= LAG or line == "identical") and not (folder / f"run-{line}-{repeat}/results.jsonl").exists():
+            flopline(folder, planted, "run", *cases, *kernels, f"out=run-{line}-{repeat}")
+    for line in ab_lines:
+        if not (file := folder / f"ab-{line}-{repeat}.json").exists():
+            with busy_core() if line == "busy" else nullcontext():
+                outcome = flopline(folder, AB_LINES[line], "ab", *cases, *sides)
+            file.write_text(json.dumps({"seconds": outcome.seconds, "verdicts": outcome.json}))
 
 
 def by_medians(base, new, threshold):
@@ -107,7 +109,7 @@ def false_alarms(runs):
 
 def share(runs, word):
     cases = [case for cases in runs for case in cases]
-    return [f"{fmean(case[i] == word for case in cases):.1%}" for i in range(3)]
+    return [f"{fmean(case[i] == word for case in cases):.1%}" if cases else "-" for i in range(3)]
 
 
 def ab_rows(folder):
@@ -131,8 +133,9 @@ def ab_rows(folder):
     for planted in reversed(SMALL_SHARES):
         yield f"ab, {planted:.0%} slower: found", *share(words("small", planted), "slower")
         cases = [v for t in trials["small"] for v in t["verdicts"] if v["details"]["new_info"]["planted"] == planted]
-        yield "... interval wholly above 1", f"{fmean(v['low'] > 1 for v in cases):.1%}", "", ""
-    for line, runs in trials.items():
+        if cases:
+            yield "... interval wholly above 1", f"{fmean(v['low'] > 1 for v in cases):.1%}", "", ""
+    for line, runs in filter(lambda trial: trial[1], trials.items()):
         yield f"ab, {line}: seconds a case", f"{fmean(t['seconds'] / len(t['verdicts']) for t in runs):.2f}", "", ""
 
 
@@ -169,14 +172,24 @@ def compare_rows(folder):
 
 def judge(folder):
     files = Counter(file.name.rpartition("-")[0] for file in folder.iterdir())
-    print(", ".join(f"{name}: {count}" for name, count in sorted(files.items())))
+    print(f"{folder.name}:", ", ".join(f"{name}: {count}" for name, count in sorted(files.items())))
     rows = [*ab_rows(folder), *compare_rows(folder)]
     print(table_text(["trial", ">Flopline", ">medians", ">asv"], rows))
 
 
 if __name__ == "__main__":
-    action, place, *more = sys.argv[1:]
-    if action == "record":
-        record(Path(place).absolute(), int(more[0]) if more else 20)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("action", choices=["record", "judge"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--ab-lines", nargs="*", choices=list(AB_LINES), default=list(AB_LINES))
+    given = parser.parse_args()
+    folders = {count: given.folder.absolute() / f"threads-{count}" for count in given.threads}
+    if given.action == "record":
+        for number in range(given.repeats + LAG):
+            for count, place in folders.items():
+                record(place, count, number, given.ab_lines if number < given.repeats else [])
     else:
-        judge(Path(place))
+        for place in filter(Path.exists, folders.values()):
+            judge(place)

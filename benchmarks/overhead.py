@@ -64,7 +64,7 @@ def cases(scratch, environment):
         return flopline("family=gemm", "gemm.kernels=torch", f"gemm.cases=[{shapes}]", watch_memory=watch_memory)
 
     print("a case and kernel, start-up included (target 0.25 s for calls under 5 ms):")
-    runs = {f"gemm near {side}^3": gemm(60, side) for side in (32, 256, 720)}
+    runs = {f"gemm near {side}^3": gemm(60, side) for side in (32, 256, 640)}
     flopline("family=sparse", "only=spmm/", "sparse.kernels=tiled", "protocol.calls=1")  # generates and compiles
     runs["sparse, forward spmm"] = flopline("family=sparse", "only=spmm/")
     for name, outcome in runs.items():

@@ -39,7 +39,7 @@ class FakeDevice(Runtime):
 def sample(device, call, cold=False, **settings):
     protocol = Protocol(**settings)
     sampler = Sampler(device, call, protocol, cold=cold, first_call_seconds=1e-3)
-    sampler.warm_up(machine_too=True)
+    sampler.warm_up(1.0)
     for _ in range(turn_count(protocol)):
         sampler.take_turn()
     return sampler

@@ -114,7 +114,7 @@ class Run:
                         model = compiling.saved_model(self.models, self.job, kernel, case)
                         seat.step(step, case, model, self._verified(case, kernel))
                     elif step == "turn":
-                        seat.step(step)
+                        seat.step(step, kernel == playing[0])
                     else:
                         yield kernel, self._completed(seat.step(step), seat, case, kernel)
                         seat.leave_if_grown()

@@ -60,12 +60,13 @@ class Sampler:
         self._timed_seconds = self._since_yardsticks = 0.0
         self.singly = singly or cold
 
-    def warm_up(self, *, machine_too: bool) -> None:
+    def warm_up(self, share: float) -> None:
+        """For this share of the protocol's time, unless it counts the calls."""
         start = self.device.clock()
         if self.protocol.warmup_calls:
             self._run(self.protocol.warmup_calls)
-        elif self.protocol.warmup_calls is None and machine_too:
-            self._run_unrecorded(self.protocol.warmup_seconds)
+        elif self.protocol.warmup_calls is None:
+            self._run_unrecorded(share * self.protocol.warmup_seconds)
         self.warmup_seconds = self.device.clock() - start
 
     def take_turn(self) -> None:

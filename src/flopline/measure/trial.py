@@ -61,10 +61,10 @@ class Trial:
         self._waited_seconds = self._turn_seconds = 0.0
         self._resident_bytes = psutil.Process().memory_info().rss
 
-    def take_turn(self, *, warm_machine: bool = False) -> None:
+    def take_turn(self, *, warmup_share: float = 0.0) -> None:
         with collector.paused():
             if not self.sampler.samples:
-                self.sampler.warm_up(machine_too=warm_machine)
+                self.sampler.warm_up(warmup_share)
             start, waited = self.device.clock(), self.device.waited_seconds()
             self.sampler.take_turn()
         self._waited_seconds += self.device.waited_seconds() - waited

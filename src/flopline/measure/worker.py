@@ -25,6 +25,7 @@ from flopline.measure.trial import Trial
 from flopline.measure.visit import Visit
 
 MAX_REASON = 600
+FOLLOWER_WARMUP_SHARE = 0.25
 # These come as a plain RuntimeError.
 NO_MEMORY = ("can't allocate memory", "bad_alloc", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
@@ -75,9 +76,10 @@ class Steps:
             verified=verified,
         )
 
-    def turn(self) -> None:
+    def turn(self, leading: bool) -> None:
+        """A fresh worker that follows a rival finds the machine warm, and has only itself to warm."""
         assert self.trial
-        self.trial.take_turn(warm_machine=not self.warm)
+        self.trial.take_turn(warmup_share=0.0 if self.warm else 1.0 if leading else FOLLOWER_WARMUP_SHARE)
         self.warm = True
 
     def burst(self, seconds: float) -> float:

@@ -44,11 +44,14 @@ def _rows(job: Any, factors: Any, wide: Any, single: Any, first: int, end: int) 
     for row in range(first, end):
         x, residual, out = job[0] + row // n * row_bytes, job[1] + row * row_bytes, job[2] + row * row_bytes
         factor = np.float32(np.nan) if np.isnan(factors[row]) else factors[row]  # a NaN that rounds safely
+        # The next x is fetched evenly over the n rows that use this one, which keeps the memory's load steady.
+        next_x, pace = x + row_bytes + row % n * row_bytes // n, (step + n - 1) // n
         for at in range(0, whole, step):
             mixed = simd.multiply_then_add(factor, simd.load(wide, x + at, 0), simd.load(wide, residual + at, 0))
             if streaming:
                 simd.prefetch(residual + at + PREFETCH_BYTES)
-                simd.prefetch(x + row_bytes + at)
+                simd.prefetch(next_x)
+                next_x += pace
                 simd.stream(mixed, out + at, 0)
             else:
                 simd.store(mixed, out + at, 0)

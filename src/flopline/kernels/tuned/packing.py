@@ -22,6 +22,7 @@ OPERATIONS_PER_THREAD = 20_000  # below this, waking another thread costs more t
 FIRST_LEVEL_SHARE = 0.9
 ONE_PIECE_SHARE = 1.5  # of the first level: spilling a little costs less than a second piece
 SECOND_LEVEL_SHARE = 0.3
+SUMS_SHARE = 0.3  # of the second level
 
 Indices = NDArray[np.int64]
 
@@ -63,7 +64,7 @@ def choose(m: int, k: int, n: int, nnz: int, size: int, threads: int) -> Tiling:
     # Threads share out the panels if those divide evenly, as each part of the rows copies every piece again.
     row_parts = 1 if panels >= 8 * threads else threads // math.gcd(panels, threads)
     if pieces > 1:  # the sums between pieces should stay in the second level
-        row_parts *= math.ceil(m * row_bytes / row_parts / (2 * SECOND_LEVEL_SHARE * second_level))
+        row_parts *= math.ceil(m * row_bytes / row_parts / (SUMS_SHARE * second_level))
     reuse = density * m / row_parts
     if reuse < MIN_REUSE * (3 if k * row_bytes <= first_level else 1) or density * min(k, piece_rows) < 1:
         return Tiling(lanes, vectors, panels, 0, min(m, threads // math.gcd(panels, threads)), threads)
