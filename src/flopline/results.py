@@ -69,6 +69,11 @@ class Result:
     def title(self) -> str:
         return self.name or " ".join(f"{name}={value}" for name, value in self.case.items())
 
+    def setup(self, prefix: str = "") -> dict[str, Any]:
+        """The versions, the tuning variables and the protocol in one mapping. `prefix` marks the last."""
+        plain = {prefix + name: x for name, x in self.protocol.items() if name not in ("environment", "thread_pools")}
+        return {**self.versions, **self.protocol.get("environment", {}), **plain}
+
     @property
     def failed(self) -> bool:
         """Whether this result fails its run."""

@@ -141,10 +141,7 @@ def _settings(results: Sequence[Result]) -> dict[str, set[str]]:
         repr((r.place, r.threads, r.family, r.kernel, r.source, r.versions, r.protocol, r.options)): r for r in results
     }
     for one in distinct.values():
-        protocol = {name: value for name, value in one.protocol.items() if name not in ("environment", "thread_pools")}
-        facts = {"machine": one.machine, "device": one.device, "threads": one.threads, **one.versions}
-        facts |= one.protocol.get("environment", {})
-        facts |= {f"protocol.{name}": value for name, value in protocol.items()}
+        facts = {"machine": one.machine, "device": one.device, "threads": one.threads, **one.setup("protocol.")}
         facts |= {f"{one.family}.options.{name}": value for name, value in one.options.items()}
         for name, value in {**facts, f"source of {one.family} {one.kernel}": one.source[:8]}.items():
             values[name].add(str(value))

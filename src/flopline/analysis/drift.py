@@ -16,7 +16,7 @@ GEMM_POWER, SCALAR_POWER = (0.92, 1.0), (0.0, 0.5)  # of each yardstick, that th
 MISFIT = (0.15, 0.2)  # the share of a correction that may be wrong
 ROUND_NOISE = (0.02, 0.04)
 UNSEEN = (0.02, 0.04)  # the noise between runs that neither their rounds nor the yardsticks show
-UNSEEN_WITH_THREADS = 0.03  # more, as their yardsticks are taken only between turns
+UNSEEN_IN_OWN_POOL = 0.12  # more, as the yardsticks then reach only one of the kernel's cores
 UNSEEN_IN_MEMORY = 0.04  # more, as neighbours share the memory, which no yardstick touches
 MEMORY_POWER = 0.4
 SHARED_MISFIT = 0.4  # two like corrections err alike, to this degree
@@ -159,7 +159,9 @@ def judge(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Judg
 def _unseen(result: Result, lightness: float) -> float:
     if result.device != "cpu":
         return UNSEEN[0] ** 2
-    more = UNSEEN_WITH_THREADS**2 * (result.threads > 1) + UNSEEN_IN_MEMORY**2 * _in_memory(result)
+    more = UNSEEN_IN_OWN_POOL**2 * (result.details.get("busy_threads", 1) is None) + UNSEEN_IN_MEMORY**2 * _in_memory(
+        result
+    )
     return _between(UNSEEN, lightness) ** 2 + more
 
 

@@ -84,9 +84,8 @@ def _series(result: Result, varied: Sequence[bool]) -> str:
     return ", ".join(fact for index, fact in enumerate(_facts(result)) if fact and (index == 0 or varied[index]))
 
 
-def cliffs_of(results: Sequence[Result]) -> list[tuple[Curve, Cliff]]:
+def cliffs_of(curves: Sequence[Curve]) -> list[tuple[Curve, Cliff]]:
     """Worst first. The machine's drift is taken out of the times beforehand."""
-    curves = gemm_curves(results)
     timed = list({id(result): result for curve in curves for _, result in curve.points}.values())
     steady = dict(zip(map(id, timed), drift.steady(timed), strict=True))
     found = []

@@ -55,7 +55,8 @@ def launch(
         )
         commands = {folder / "jobs" / job.name: _command(folder, job) for job in due}
         logs = scheduler.run(launcher, commands, folder / "jobs/logs")
-        results = _merged(folder, [job for job in jobs if _done(folder, job)])
+        done = [(job, _results(folder, job)) for job in jobs if _done(folder, job)]
+        results = _merged(done)
         if results:
             write_results(folder / RESULTS, results)
     lines = [
@@ -65,7 +66,7 @@ def launch(
     ]
     if lines:
         lines.append("The same command resumes the unfinished jobs; with --job N, only that one.")
-    failing = [job.describe() for job in jobs if _done(folder, job) and any(r.failed for r in _results(folder, job))]
+    failing = [job.describe() for job, own in done if any(result.failed for result in own)]
     if failing:
         lines.append(f"FAILED results are in {', '.join(failing)}. --job N or --retry measures them again.")
     return results, folder / RESULTS, lines
@@ -107,11 +108,11 @@ def _command(folder: Path, job: ClusterJob) -> list[str]:
     return ["run", *overrides, f"out={folder / 'jobs' / job.name}", f"--label={job.task.job.label}"]
 
 
-def _merged(folder: Path, jobs: Sequence[ClusterJob]) -> list[Result]:
+def _merged(done: Sequence[tuple[ClusterJob, list[Result]]]) -> list[Result]:
     """A case that several jobs have in common is kept once, as in a multirun on one machine."""
     distinct: dict[str, Result] = {}
-    for job in jobs:
-        for result in _results(folder, job):
-            settings = [job.task.job.protocol.model_dump(), job.task.job.options, job.task.job.depends_on]
+    for job, own in done:
+        settings = [job.task.job.protocol.model_dump(), job.task.job.options, job.task.job.depends_on]
+        for result in own:
             distinct.setdefault(storage.digest([result.key[1:], settings]), result)
     return list(distinct.values())

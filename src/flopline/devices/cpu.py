@@ -52,7 +52,7 @@ class Runtime(Device):
 
     def open(self) -> None:
         self._cpus: list[int] = []
-        self._unknown_threads = False
+        self._busy_threads: int | None = None
 
     def before_stop(self) -> None:
         # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.
@@ -74,7 +74,6 @@ class Runtime(Device):
         self._team.still_others()
 
     def first_call(self) -> AbstractContextManager[None]:
-        self._unknown_threads = False
         return self._team.finding()
 
     def settle(self) -> None:
@@ -84,10 +83,10 @@ class Runtime(Device):
         return self._team.yardsticks()
 
     def after_turn(self) -> None:
-        self._unknown_threads = self._team.has_unknown_threads()
+        self._busy_threads = self._team.size()
 
     def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
-        return Readings({"unknown_threads": True} if self._unknown_threads else {})
+        return Readings({"busy_threads": self._busy_threads})
 
     def waited_seconds(self) -> float:
         return yardsticks.waited_seconds() / self.threads

@@ -16,6 +16,7 @@ class Team:
     def __init__(self, threads: int, openmp: Pool | None = None, openblas: Sequence[Pool] = ()) -> None:
         self.threads, self._openmp, self._openblas = threads, openmp, openblas
         self._pool: Pool | None = None
+        self._sampled = 1
         self._since = self._cpu_seconds()
 
     @contextmanager
@@ -38,15 +39,16 @@ class Team:
     def yardsticks(self) -> dict[str, float]:
         """Of the slowest core, as a call is over only when its last thread is."""
         cores = self._busy(self._pool) or [YARDSTICKS.here()]
+        self._sampled = len(cores)
         if self._pool and len(cores) == 1:  # only the first call used the pool
             self._pool = None
             self.still_others()
         return {name: max(core[name] for core in cores) for name in cores[0]}
 
-    def has_unknown_threads(self) -> bool:
-        """Whether the kernel has computed in a pool of its own, whose cores the yardsticks do not reach."""
+    def size(self) -> int | None:
+        """None if the kernel computes in a pool of its own, whose cores the yardsticks do not reach."""
         own, others = (now - then for now, then in zip(self._cpu_seconds(), self._since, strict=True))
-        return not self._pool and others > UNKNOWN_SHARE * own
+        return None if not self._pool and others > UNKNOWN_SHARE * own else self._sampled
 
     def _busy(self, pool: Pool | None) -> list[dict[str, float]]:
         return YARDSTICKS.of_busy_threads(pool.run, self.threads) if pool else []

@@ -1,17 +1,15 @@
 """The linear chain, run eagerly or from a saved trace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from flopline.families.chain.margins import margins
 from flopline.kernels import Call, neuron_trace, torchscript, with_info
-
-Neuron = Mapping[str, Any] | None
+from flopline.kernels.neuron_trace import Neuron
 
 
 class Chain(torch.nn.Module):

@@ -13,9 +13,9 @@ from flopline.errors import Unsupported
 from flopline.families.fp8.arithmetic import pack
 from flopline.families.fp8.cases import TILE_M
 from flopline.kernels import Call, neuron_trace, torchscript, with_info
+from flopline.kernels.neuron_trace import Neuron
 
 Tiles = tuple[int, int, int]
-Neuron = Mapping[str, Any] | None
 
 WITH_DOUBLE_ROW = ("trn2", "trn3")
 OLDEST_NKI = (0, 6)  # earlier simulators could overlook the double-row mode

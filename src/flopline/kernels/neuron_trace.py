@@ -9,6 +9,8 @@ import torch
 
 from flopline.errors import Unsupported
 
+Neuron = Mapping[str, Any] | None  # the facts that a kernel is given on that device
+
 WORK_FOLDER = "work"
 CAST_TYPES = {"bfloat16": "bf16", "float16": "fp16", "tf32": "tf32"}
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import altair
 import jinja2
 
 from flopline import __version__, storage
 from flopline.analysis import pruning, sweeps, tables
+from flopline.analysis.cliffs import Cliff
 from flopline.report import across, charts, rows
 from flopline.report.charts import Chart
 from flopline.report.findings import findings
@@ -40,8 +40,10 @@ def render(results: Sequence[Result], repository: Path | None = None) -> str:
     by_place = defaultdict(list)
     for result in results:
         by_place[result.place].append(result)
-    cliffs, networks = sweeps.cliffs_of(results), pruning.by_network(results)
-    sections = [s for s in _sections(results, by_place, cliffs, networks, repository) if s.all_charts or s.tables]
+    curves, networks = sweeps.gemm_curves(results), pruning.by_network(results)
+    cliffs = sweeps.cliffs_of(curves)
+    every = _sections(results, by_place, curves, cliffs, networks, repository)
+    sections = [section for section in every if section.all_charts or section.tables]
     found = {
         place: findings(
             own,
@@ -77,7 +79,12 @@ def render(results: Sequence[Result], repository: Path | None = None) -> str:
 
 
 def _sections(
-    results: Sequence[Result], by_place: dict[str, list[Result]], cliffs: Any, networks: Any, repository: Path | None
+    results: Sequence[Result],
+    by_place: dict[str, list[Result]],
+    curves: Sequence[sweeps.Curve],
+    cliffs: Sequence[tuple[sweeps.Curve, Cliff]],
+    networks: Sequence[pruning.Pruned],
+    repository: Path | None,
 ) -> Iterable[Section]:
     several, shapes = len(by_place) > 1, pruning.by_shape(results)
     yield Section(
@@ -91,7 +98,7 @@ def _sections(
         "sweeps",
         "Throughput along each sweep",
         "Bars span the slowest and the fastest round. A red triangle marks a drop that exceeds the noise.",
-        [*charts.sweeps(sweeps.gemm_curves(results), cliffs), *charts.other_sweeps(results, several)],
+        [*charts.sweeps(curves, cliffs), *charts.other_sweeps(results, several)],
         {"Cliffs, worst first": sweeps.cliff_table(cliffs)} if cliffs else {},
     )
     several_layers = [row for row in networks if row.layers > 1]
@@ -131,9 +138,8 @@ def _sections(
 
 def _setup(results: Sequence[Result]) -> dict[str, str]:
     facts: dict[str, dict[str, None]] = defaultdict(dict)
-    for versions, protocol in map(json.loads, {json.dumps([r.versions, r.protocol]): None for r in results}):
-        variables, _ = protocol.pop("environment", {}), protocol.pop("thread_pools", None)
-        for name, value in {**versions, **protocol, **variables}.items():
+    for result in {repr((r.versions, r.protocol)): r for r in results}.values():
+        for name, value in result.setup().items():
             facts[name][str(value)] = None
     return {name: ", ".join(list(values)[:8]) for name, values in facts.items()}
 
