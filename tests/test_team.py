@@ -20,7 +20,9 @@ def test_a_kernels_own_threads_are_sampled_and_no_others_are_left(flopline, cach
     results = flopline.run("gemm", *settings, f"gemm.kernels=[{kernels}]").json
     found = [(r["kernel"].partition(".")[2], (r["details"]["busy_threads"], r["info"]["fewest"])) for r in results]
     assert found == 2 * [*KERNELS.items()]
-    assert all(r["yardsticks"].keys() == {"gemm", "scalar"} and min(r["yardsticks"]["gemm"]) > 0 for r in results)
+    for one in results:
+        names = {"gemm", "scalar", "handover"} if one["details"]["busy_threads"] == 2 else {"gemm", "scalar"}
+        assert {name for name, [seconds] in one["yardsticks"].items() if seconds > 0} == names
 
 
 def test_the_slowest_busy_core_counts(monkeypatch):

@@ -171,6 +171,12 @@ def copy(distance: int) -> Loop:
 
 
 @cache
+def chase() -> Loop:
+    """Each step reads the offset of the next read."""
+    return _build("i64", ["0"], ["%at = getelementptr i8, ptr %data, i64 %v0", "%n0 = load volatile i64, ptr %at"], 0)
+
+
+@cache
 def scalar() -> Loop:
     """Loads and integer arithmetic, many to a cycle, as in an interpreter or a sparse kernel."""
     body = [

@@ -38,11 +38,12 @@ class Team:
 
     def yardsticks(self) -> dict[str, float]:
         """Of the slowest core, as a call is over only when its last thread is."""
-        cores = self._busy(self._pool) or [YARDSTICKS.here()]
-        self._sampled = len(cores)
-        if self._pool and len(cores) == 1:  # only the first call used the pool
+        cores = self._busy(self._pool)
+        if len(cores) == 1:  # only the first call used the pool
             self._pool = None
             self.still_others()
+        cores = cores if self._pool else [YARDSTICKS.here()]
+        self._sampled = len(cores)
         return {name: max(core[name] for core in cores) for name in cores[0]}
 
     def size(self) -> int | None:

@@ -34,7 +34,8 @@ def typical_yardsticks(samples: Sequence[float], beside: Sequence[Mapping[str, f
     if not beside or min(samples) <= 0:
         return {}
     pairs = list(zip(samples, beside, strict=True))
-    return {name: median(samples) * median(sticks[name] / sample for sample, sticks in pairs) for name in beside[0]}
+    names = [name for name in beside[0] if all(name in sticks for sticks in beside)]
+    return {name: median(samples) * median(sticks[name] / sample for sample, sticks in pairs) for name in names}
 
 
 class Sampler:
