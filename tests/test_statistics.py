@@ -92,3 +92,29 @@ def test_waiting_for_a_core_is_no_regression():
     random = np.random.default_rng(4)
     crowded = [replace(one, details={"waiting_share": 0.5}) for one in stored(random, 5, 2, machine=1)]
     assert words(stored(random, 5, machine=1), crowded) == {"unclear": 5}
+
+
+def with_handover(results, seconds):
+    return [replace(one, yardsticks={**one.yardsticks, "handover": [seconds] * 3}) for one in results]
+
+
+@pytest.mark.parametrize(("handover", "word"), [(2.5e-6, "slower"), (10e-6, "unclear")])
+def test_cores_that_moved_apart_are_no_regression(handover, word):
+    random = np.random.default_rng(5)
+    near = with_handover(stored(random, 20, between=0.01, machine=1), 2.5e-6)
+    later = with_handover(stored(random, 20, 1.3, between=0.01, machine=1), handover)
+    assert words(near, later) == {word: 20}
+    assert words(later, near) == {word.replace("slower", "faster"): 20}
+
+
+def test_a_kernel_that_lost_its_threads_is_still_corrected():
+    random = np.random.default_rng(6)
+    base = with_handover(stored(random, 5, between=0.01, machine=1.4), 2.5e-6)
+    assert words(base, stored(random, 5, 1.4, between=0.01, machine=1)) == {"slower": 5}
+
+
+def test_threads_that_no_yardstick_reaches_need_more_evidence():
+    random = np.random.default_rng(7)
+    base, new = (stored(random, 5, factor, between=0.01, machine=1) for factor in (1, 1.3))
+    assert words(base, new) == {"slower": 5}
+    assert words(base, [replace(one, details={"busy_threads": None}) for one in new]) == {"unclear": 5}

@@ -7,6 +7,7 @@ results are compared through them: a change to what they execute needs new names
 
 import ctypes
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,6 @@ DATA_BYTES = 2**14
 LINKS = 64
 LINK_WORDS = (4096 + 64) // 8  # a page apart, so that no prefetcher fetches the next, and in different cache sets
 ALL_FLAGS = -1  # the C library masks it with FE_ALL_EXCEPT
-CLOCK_MONOTONIC = 1
 # The words of a thread's record. Each loop has two timespecs, for its start and its end.
 IDENTITY, FLAGS, TIMES = range(3)
 RECORD_WORDS = 16
@@ -68,12 +68,12 @@ class Yardsticks:
             "scalar": Plan(loops.scalar(), address, 256, 100),
             "handover": Plan(loops.chase(), self._chain.ctypes.data, LINKS, 1),
         }
-        self._system = ctypes.CDLL("libm.so.6")  # and through it, the C library
+        self._system = ctypes.CDLL(None)
         self._engine, self._address = loops.machine_code(self._probe())
         self._call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._address)
 
     def _probe(self) -> str:
-        stamp = partial(STAMP.format, clock=_constant(self._system.clock_gettime), monotonic=CLOCK_MONOTONIC)
+        stamp = partial(STAMP.format, clock=_constant(self._system.clock_gettime), monotonic=time.CLOCK_MONOTONIC)
         lines = []
         for index, plan in enumerate(self._plans.values()):
             run = partial(RUN.format, loop=_constant(plan.loop.run), data=_constant(plan.data), steps=plan.steps)
