@@ -17,6 +17,7 @@ from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean, median
 
@@ -46,6 +47,8 @@ DENSE = ("gemm", "chain")
 SMALL_SHARES = (0.01, 0.02, 0.03)
 AB_LINES = {"identical": "0", "busy": "0", "5": "0.05", "small": ",".join(map(str, SMALL_SHARES))}
 COMPARE_LINES = {"identical": "0", "25": "0.25", "100": "1"}
+DEFAULT_RUN = ["--multirun", "family=gemm,sparse,chain,fp8,mhc", "device=cpu"]
+DEFAULT_EVERY = 5  # repeats
 LAG = 4  # repeats between the two runs of a comparison
 
 
@@ -170,6 +173,19 @@ def compare_rows(folder):
     yield f"compare: seconds for {len(many):,} results", f"{median(seconds):.2f}", "", ""
 
 
+def judge_default_runs(folder):
+    """Every pair of them: with many more cases, and of more kinds, there is more to go wrong."""
+    runs = [read_results(file) for file in sorted(folder.glob("default-*/results.jsonl"))]
+    trials = [
+        Counter(v.verdict for v in compare(Stored("", base), Stored("", new), 0.1) if v.ratio)
+        for base, new in combinations(runs, 2)
+    ]
+    if total := sum(trials, Counter()):
+        alarms = sum(bool(trial["slower"] + trial["faster"]) for trial in trials)
+        print(f"compare, {len(runs)} default runs of {total.total() // len(trials)} times:", end=" ")
+        print(f"a false verdict in {alarms} of {len(trials)} pairs; {total['same'] / total.total():.0%} called same")
+
+
 def judge(folder):
     files = Counter(file.name.rpartition("-")[0] for file in folder.iterdir())
     print(f"{folder.name}:", ", ".join(f"{name}: {count}" for name, count in sorted(files.items())))
@@ -190,6 +206,9 @@ if __name__ == "__main__":
         for number in range(given.repeats + LAG):
             for count, place in folders.items():
                 record(place, count, number, given.ab_lines if number < given.repeats else [])
+            if number % DEFAULT_EVERY == 0 and not (given.folder / f"default-{number}/results.jsonl").exists():
+                flopline(given.folder, "0", "run", *DEFAULT_RUN, f"out=default-{number}")
     else:
         for place in filter(Path.exists, folders.values()):
             judge(place)
+        judge_default_runs(given.folder)

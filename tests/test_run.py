@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from support import FAST, wait_for
 
 from flopline.devices import host
@@ -26,6 +27,7 @@ SMALL = {
 }
 CONTRACT = """format machine device threads family case kernel measured_at versions protocol status reason seconds
 flops bytes error"""
+OLD_TORCH = torch.__version__ < "2.12"
 NEEDS_ACCELERATOR = {
     ("mhc", "tileops"),
     ("sparse", "semi_structured"),
@@ -45,7 +47,7 @@ def test_every_family_and_kernel_keeps_the_contract(flopline, family):
     for result in outcome.json:
         assert result.keys() >= set(CONTRACT.split()) and result["format"] == 1 and result["case"]["dtype"]
         assert result["labels"] == {"sparse": ["generated"], "fp8": ["emulated"]}.get(family, [])
-        if (family, result["kernel"]) in NEEDS_ACCELERATOR:
+        if (family, result["kernel"]) in NEEDS_ACCELERATOR or (result["kernel"] == "scaled_rowwise" and OLD_TORCH):
             assert result["status"] == "unsupported" and result["reason"]
             continue
         assert result["status"] == "ok", result["reason"]

@@ -4,24 +4,19 @@ import pytest
 
 from flopline.devices import team
 
-KERNELS = {  # its busy threads, and the threads of its process while it is timed
-    "in_openmp": (2, 2),
-    "in_openblas": (2, 2),
-    "alone": (1, 1),
-    "in_openmp_at_first": (1, 1),
-    "in_its_own_pool": (None, 2),
-}
+BUSY_THREADS = {"in_openmp": 2, "in_openblas": 2, "alone": 1, "in_openmp_at_first": 1, "in_its_own_pool": None}
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])
-def test_a_kernels_own_threads_are_sampled_and_no_others_are_left(flopline, cache):
-    kernels = ",".join(f"threaded.{name}" for name in KERNELS)
+def test_a_kernels_own_threads_are_sampled_and_no_others_stay_awake(flopline, cache):
+    kernels = ",".join(f"threaded.{name}" for name in BUSY_THREADS)
     settings = ["gemm.cases=[256x256x256,260x256x256]", "threads=2", "protocol.calls=4", f"protocol.cache={cache}"]
     results = flopline.run("gemm", *settings, f"gemm.kernels=[{kernels}]").json
-    found = [(r["kernel"].partition(".")[2], (r["details"]["busy_threads"], r["info"]["fewest"])) for r in results]
-    assert found == 2 * [*KERNELS.items()]
+    assert [one["details"]["busy_threads"] for one in results] == 2 * [*BUSY_THREADS.values()]
     for one in results:
-        names = {"gemm", "scalar", "handover"} if one["details"]["busy_threads"] == 2 else {"gemm", "scalar"}
+        busy, timed = one["details"]["busy_threads"], one["info"]["awake"][1:-1]
+        assert min(timed[:3]) <= (busy or 2), one["kernel"]
+        names = {"gemm", "scalar", "handover"} if busy == 2 else {"gemm", "scalar"}
         assert {name for name, [seconds] in one["yardsticks"].items() if seconds > 0} == names
 
 

@@ -1,9 +1,9 @@
-"""Correct gemm kernels that compute in different threads, and report the fewest that their process had in a call."""
+"""Correct gemm kernels that compute in different threads, and report how many were awake after each call."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
-import psutil
 
 POOL = ThreadPoolExecutor(1)
 
@@ -11,11 +11,18 @@ POOL = ThreadPoolExecutor(1)
 def _counting(multiply):
     def call():
         output = multiply()
-        call.info["fewest"] = min(call.info["fewest"], psutil.Process().num_threads())
+        call.info["awake"].append(sum(map(_is_awake, Path("/proc/self/task").iterdir())))
         return output
 
-    call.info = {"fewest": 1000}
+    call.info = {"awake": []}
     return call
+
+
+def _is_awake(thread):
+    try:
+        return ") R " in (thread / "stat").read_text()
+    except OSError:  # it has just ended
+        return False
 
 
 def _serially(a, b):

@@ -6,6 +6,7 @@ A pool's idle threads spin for milliseconds. Those that the kernel does not use 
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,10 +26,19 @@ def openmp(threads: int) -> Pool | None:
     if not (hasattr(library, "GOMP_parallel") and hasattr(library, "omp_pause_resource_all")):
         return None
     library.GOMP_parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-    return Pool(
-        run=lambda function, argument: library.GOMP_parallel(function, argument, threads, 0),
-        rest=lambda: library.omp_pause_resource_all(OMP_PAUSE_SOFT),
-    )
+
+    def run(function: Any, argument: int) -> None:
+        library.GOMP_parallel(function, argument, threads, 0)
+
+    def put_to_sleep() -> None:
+        """In LLVM's and Intel's runtimes, paused threads still spin for their block time, by default 0.2 s."""
+        before = library.kmp_get_blocktime()
+        library.kmp_set_blocktime(0)
+        run(library.omp_get_thread_num, 0)  # any harmless function
+        library.kmp_set_blocktime(before)
+
+    pause = partial(library.omp_pause_resource_all, OMP_PAUSE_SOFT)
+    return Pool(run, put_to_sleep if hasattr(library, "kmp_set_blocktime") else pause)
 
 
 def openblas(controllers: Iterable[Any], threads: int) -> Iterator[Pool]:
