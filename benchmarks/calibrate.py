@@ -1,6 +1,6 @@
 """How often `ab` and `compare` are right, on 20 mixed cases with slowdowns planted as real extra work.
 
-    python benchmarks/calibrate.py record FOLDER   # some 5 minutes a repeat; run nothing else meanwhile
+    python benchmarks/calibrate.py record FOLDER   # some 6 minutes a repeat; run nothing else meanwhile
     python benchmarks/calibrate.py judge FOLDER    # prints the tables
 
 `record` goes on from what the folder holds, and takes --repeats, --threads and --ab-lines.
