@@ -69,15 +69,16 @@ def judge(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Judg
         model, quiet = model_of(base, new), levels.get((new.machine, new.threads), {})
         before, now = (estimate(result, model, quiet) for result in (base, new))
         group = (new.machine, new.threads, model.lightness > 0.5, model.in_a_team)
-        groups[group].append(_of_rounds(model, before, now))
-        facts.append((model, before, now, group))
+        own = _of_rounds(model, before, now)
+        groups[group].append(own)
+        facts.append((model, before, now, own, group))
     # Three rounds can agree by luck, so no case counts as quieter than is usual among its like.
     usual = {group: median(variances) for group, variances in groups.items()}
     quantiles = [-NormalDist().inv_cdf(FALSE_ALARM_RATE / split) for split in (1, 2 * max(1, len(pairs)))]
     judgements = []
-    for (base, new), (model, before, now, group) in zip(pairs, facts, strict=True):
+    for (base, new), (model, before, now, own, group) in zip(pairs, facts, strict=True):
         assert base.seconds and new.seconds
-        rounds, load = max(_of_rounds(model, before, now), usual[group]), _of_load(model, before, now)
+        rounds, load = max(own, usual[group]), _of_load(model, before, now)
         other = _of_misfit(model, before, now) + max(_unseen(base), _unseen(new))
         # A variance that rests on few rounds may be far too small. This widens as Student's t does.
         freedom = len(groups[group]) * (len(base.samples) + len(new.samples) - 2)

@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
         results = stored.load(given, Project.around(Path.cwd()).root).results
     if not (curves := sweeps.gemm_curves(results)):
         raise BadInput(f"{given or 'the workspace'} holds no sweep: three gemm shapes or more that differ in one size")
-    cliffs = sweeps.cliffs_of(sweeps.gemm_curves(results))
+    cliffs = sweeps.cliffs_of(curves)
     if arguments.json:
         about = [
             {"machine": curve.points[0][1].machine, "sweep": curve.sweep, "series": curve.series} for curve, _ in cliffs
