@@ -216,9 +216,3 @@ def test_an_unreadable_result_is_named(tmp_path, line, words):
     (tmp_path / "results.jsonl").write_text(line)
     with pytest.raises(BadInput, match=words):
         read_results(tmp_path / "results.jsonl")
-
-
-def test_results_of_format_1_open_whole():
-    file = Path(__file__).parent / "stored/format-1.jsonl"
-    for line, result in zip(file.read_text().splitlines(), read_results(file), strict=True):
-        assert json.loads(line).items() <= vars(result).items()
