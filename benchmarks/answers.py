@@ -15,8 +15,8 @@ from pathlib import Path
 from harness import REPOSITORY, run, scratch_environment
 from playwright.sync_api import sync_playwright
 
-from flopline.analysis import stored
-from flopline.results import write_results
+from flopline.results import stored
+from flopline.results.record import write_results
 
 FLOPLINE = [sys.executable, "-m", "flopline"]
 

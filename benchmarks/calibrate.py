@@ -24,10 +24,10 @@ from statistics import fmean, median
 from harness import run
 from scipy.stats import mannwhitneyu
 
-from flopline.analysis.compare import compare
-from flopline.analysis.stored import Stored
-from flopline.analysis.tables import table_text
-from flopline.results import read_results, write_results
+from flopline.display.tables import table_text
+from flopline.results.compare import compare
+from flopline.results.record import read_results, write_results
+from flopline.results.stored import Stored
 
 GEMMS = [
     *("64x64x96", "128x128x128", "192x256x160", "256x256x256", "384x384x384", "512x512x512", "16x1024x512"),

@@ -62,7 +62,7 @@ def mhc(folder):
 
 
 if __name__ == "__main__":
-    from flopline.devices import nvidia
+    from flopline.devices.gpu import nvidia
 
     if not (nvidia.cards() and nvidia.torch_has_cuda()):
         sys.exit("There is no NVIDIA card that torch can use; see `flopline status`")

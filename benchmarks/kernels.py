@@ -107,7 +107,7 @@ def mhc(folder, threads, source):
 
 
 def peak(folder, threads, source):
-    from flopline.devices.loops import vector_bits
+    from flopline.devices.cpu.loops import vector_bits
 
     (folder / "loop.c").write_text(PLAIN_LOOP)
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", f"-DBYTES={vector_bits() // 8}"]

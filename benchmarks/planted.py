@@ -7,7 +7,10 @@ lists the shares, which are dealt out by shape. `plain` goes through the same wr
 import os
 import time
 
-from flopline.kernels import chain, gemm, mhc, sparse
+from flopline.families.chain import kernels as chain
+from flopline.families.gemm import kernels as gemm
+from flopline.families.mhc import kernels as mhc
+from flopline.families.sparse import kernels as sparse
 
 
 def plain(*operands, form=None, layers=None):

@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 
 from flopline.cli.main import main
-from flopline.datasets import smtx
 from flopline.devices import host
-from flopline.devices.cpu import Runtime
+from flopline.devices.cpu.runtime import Runtime
+from flopline.engine.job import Protocol
+from flopline.engine.trial import Trial
+from flopline.engine.worker import failure
 from flopline.families import problem_module, settings_type
-from flopline.families.base import select_cases
+from flopline.families.sparse.datasets import smtx
 from flopline.kernels import SHORT_NAMES
-from flopline.measure.job import Protocol
-from flopline.measure.trial import Trial
-from flopline.measure.worker import failure
-from flopline.results import Result
+from flopline.operations.base import select_cases
+from flopline.results.record import Result
 from flopline.schema import validate
 
 REPOSITORY = Path(__file__).parents[1]
@@ -81,7 +81,7 @@ def problem_of(family, case, place="cpu"):
 
 def built_in(family, name):
     module, function = SHORT_NAMES[family][name].rsplit(".", 1)
-    return pkgutil.resolve_name(f"flopline.kernels.{module}:{function}")
+    return pkgutil.resolve_name(f"flopline.families.{module}:{function}")
 
 
 def try_kernel(family, case, kernel, calls=3, device=None, **offered):

@@ -8,10 +8,10 @@ from support import cases_of, result
 
 from flopline.devices import host
 from flopline.devices.ceilings import Ceilings
-from flopline.measure.conclude import conclude
-from flopline.measure.job import Job, Kernel, Protocol
-from flopline.measure.search import climb
-from flopline.measure.visit import Visit
+from flopline.engine.build_result import conclude
+from flopline.engine.job import Job, Kernel, Protocol
+from flopline.engine.measurement import Visit
+from flopline.engine.search import climb
 
 CEILINGS = Ceilings({"float32": 100e9}, [[2**14, 100e9], [2**22, 50e9], [2**28, 20e9]], 2e-6, {"float32": 100e9})
 

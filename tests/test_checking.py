@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from sample_kernels import faulty
 from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 
+from flopline.families.chain import kernels as chain
 from flopline.families.fp8.arithmetic import pack, quantize_blocks, quantize_columns
-from flopline.kernels import chain, mhc
+from flopline.families.mhc import kernels as mhc
 
 sizes = st.integers(1, 70)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from flopline.analysis.cliffs import Measured, find_cliffs
+from flopline.families.gemm.cliffs import Measured, find_cliffs
 
 
 def curve(xs, rate, noise, seed=0, known=False):

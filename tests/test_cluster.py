@@ -12,7 +12,7 @@ from repository import Repository
 from support import FAST, wait_for
 from test_run import TEN, prepared
 
-from flopline.results import read_results
+from flopline.results.record import read_results
 
 SWEEP = ["run", *TEN, "shards=3", "--multirun", "out=o"]
 

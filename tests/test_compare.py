@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import result
 
-from flopline.results import write_results
+from flopline.results.record import write_results
 
 GEMM = {"dtype": "float32", "form": "mm", "batch": 1, "k": 8, "n": 8, "layout": "nn"}
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import REPOSITORY, random_mask, write_matrix
 
-from flopline.plan.compose import compose
-from flopline.plan.overrides import presets
-from flopline.plan.project import Project
-from flopline.plan.sources import Sources
+from flopline.config.compose import compose
+from flopline.config.overrides import presets
+from flopline.planning.project import Project
+from flopline.planning.sources import Sources
 
 # preset: (cases, first, last), as (form, batch, m, k, n)
 SWEEPS = {

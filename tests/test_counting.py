@@ -4,7 +4,7 @@ import torch
 from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 from torch.utils.flop_counter import FlopCounterMode
 
-from flopline.measure.operands import Operands
+from flopline.engine.operands import Operands
 
 DENSE = [
     *(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from flopline.devices import nvidia
+from flopline.devices.gpu import nvidia
 
 pytestmark = [
     pytest.mark.cuda,

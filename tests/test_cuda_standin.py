@@ -9,14 +9,15 @@ from standins import card as standin
 from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 
 from flopline import Unsupported, devices
-from flopline.devices import cuda, nvidia
+from flopline.devices.gpu import nvidia
+from flopline.devices.gpu import runtime as cuda
+from flopline.engine import outputs
+from flopline.engine.check import check
+from flopline.engine.job import Protocol
+from flopline.engine.lock import hold_device
+from flopline.engine.trial import Trial
+from flopline.engine.worker import failure
 from flopline.errors import BadInput
-from flopline.measure import outputs
-from flopline.measure.check import check
-from flopline.measure.job import Protocol
-from flopline.measure.lock import hold_device
-from flopline.measure.trial import Trial
-from flopline.measure.worker import failure
 
 
 @pytest.fixture

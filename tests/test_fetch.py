@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from flopline.datasets import download, layout
-from flopline.datasets.fetch import fetch
-from flopline.datasets.source import Source
 from flopline.errors import BadInput
+from flopline.families.sparse.datasets import download, layout
+from flopline.families.sparse.datasets.fetch import fetch
+from flopline.families.sparse.datasets.source import Source
 
 MATRIX = b"2, 3, 2\n0 1 2 \n0 2 \n"
 PLACE = "rn50/magnitude_pruning/0.9"

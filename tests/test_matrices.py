@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import random_mask, write_matrix
 
-from flopline.datasets import smtx
-from flopline.datasets.generate import rn50_layers, transformer_layers
 from flopline.errors import BadInput
+from flopline.families.sparse.datasets import smtx
+from flopline.families.sparse.datasets.generate import rn50_layers, transformer_layers
 
 CLEAN = "3, 4, 3\n0 2 2 3 \n0 3 1 \n"
 

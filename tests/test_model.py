@@ -7,9 +7,9 @@ import pytest
 
 from flopline.errors import BadInput
 from flopline.families.gemm.cases import ModelSettings
-from flopline.models import advice, build
-from flopline.models.spec import Gemm
-from flopline.verdicts import Interval
+from flopline.results.verdicts import Interval
+from flopline.workloads.models import advice, build
+from flopline.workloads.models.spec import Gemm
 
 SIZES = {
     "hidden_size": 2560,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flopline.devices import aws
+from flopline.devices.neuron import aws
 
 pytestmark = [pytest.mark.neuron, pytest.mark.skipif(not aws.sdk().usable, reason="AWS's Neuron SDK is not installed")]
 needs_chip = pytest.mark.skipif(not aws.chips(), reason="no Neuron chip")

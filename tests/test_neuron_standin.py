@@ -10,8 +10,8 @@ import torch
 from support import built_in, cases_of, problem_of, try_kernel
 
 from flopline import devices
+from flopline.engine.check import check
 from flopline.errors import BadInput
-from flopline.measure.check import check
 
 STANDINS = Path(__file__).parent / "standins"
 TRN2 = {"neuron_device": 0, "nc_count": 4, "logical_neuroncore_config": 2, "memory_size": 96 * 2**30}

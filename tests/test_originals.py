@@ -8,7 +8,7 @@ from support import random_mask, write_matrix
 
 from flopline.cli import dlmc
 from flopline.cli.arguments import parsers
-from flopline.results import read_results
+from flopline.results.record import read_results
 
 CHAIN = ["chain", "-b", "2", "-n", "24", "-l", "5", "device=cpu"]
 

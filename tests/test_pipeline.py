@@ -9,7 +9,7 @@ from support import result, wait_for
 from test_run import gone
 
 from flopline.families import FAMILIES
-from flopline.results import write_results
+from flopline.results.record import write_results
 
 BENCHES = {f"bench@{family}" for family in FAMILIES}
 

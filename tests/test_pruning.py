@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 from scipy import io, sparse
 from support import cases_of, random_mask, result
 
-from flopline.analysis import pruning
-from flopline.datasets import formats
-from flopline.datasets.layout import Stored
 from flopline.errors import BadInput
+from flopline.families.sparse import pruning
+from flopline.families.sparse.datasets import formats
+from flopline.families.sparse.datasets.layout import Stored
 
 
 def mask_of(*where):

@@ -14,7 +14,7 @@ import yaml
 from repository import TINY, Repository
 from support import FAST, random_mask, write_matrix
 
-from flopline.results import read_results
+from flopline.results.record import read_results
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = yaml.safe_load((RELEASED / "interface-ceb7572.yaml").read_text())

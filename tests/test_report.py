@@ -10,7 +10,7 @@ import pytest
 from support import need, result
 from test_pruning import layer
 
-from flopline.results import write_results
+from flopline.results.record import write_results
 
 EVIL = "=1+1</script><img src=x onerror=\"document.title='owned'\">{{7*7}}"
 ROOF = {"share": 0.5, "bound": "arithmetic", "peak_flops_per_second": 2e9, "source": "measured"}

@@ -13,10 +13,10 @@ import torch
 from support import FAST, wait_for
 
 from flopline.devices import host
+from flopline.engine.lock import hold_device
 from flopline.errors import BadInput
 from flopline.kernels import SHORT_NAMES
-from flopline.measure.lock import hold_device
-from flopline.results import read_results
+from flopline.results.record import read_results
 
 SMALL = {
     "gemm": ["gemm.cases=33x17x9"],

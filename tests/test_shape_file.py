@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flopline.errors import BadInput
-from flopline.families.gemm.shape_file import read_shapes
+from flopline.workloads.shape_file import read_shapes
 
 CLEAN = "m,k,n,batch,dtype,name\n64,4096,32,,fp16,qkv\n8,16,24,3,,\n"
 EXPECTED = [(64, 4096, 32, None, "float16", "qkv"), (8, 16, 24, 3, None, None)]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import result
 
-from flopline.analysis import drift
-from flopline.measure import sequential
+from flopline.engine import paired_statistics as sequential
+from flopline.results import drift
 
 LOOKS = sequential.looks(60)
 

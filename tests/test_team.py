@@ -2,7 +2,7 @@
 
 import pytest
 
-from flopline.devices import team
+from flopline.devices.cpu import kernel_threads as team
 
 BUSY_THREADS = {"in_openmp": 2, "in_openblas": 2, "alone": 1, "in_openmp_at_first": 1, "in_its_own_pool": None}
 

@@ -8,15 +8,15 @@ from statistics import median
 import pytest
 from support import cases_of, problem_of, result
 
-from flopline.analysis.rates import speedups
-from flopline.analysis.summary import summarise
 from flopline.devices import host
-from flopline.devices.cpu import Runtime
-from flopline.measure.conclude import conclude, is_drifting
-from flopline.measure.job import Job, Kernel, Protocol
-from flopline.measure.timing import Sampler, turn_count
-from flopline.measure.trial import Trial
-from flopline.measure.visit import Visit
+from flopline.devices.cpu.runtime import Runtime
+from flopline.engine.build_result import conclude, is_drifting
+from flopline.engine.job import Job, Kernel, Protocol
+from flopline.engine.measurement import Visit
+from flopline.engine.timing import Sampler, turn_count
+from flopline.engine.trial import Trial
+from flopline.report.summary import summarise
+from flopline.results.speedups import speedups
 
 
 class FakeDevice(Runtime):

@@ -13,8 +13,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import random_mask
 
-from flopline.kernels import mhc, sparse
-from flopline.kernels.tuned import packing
+from flopline.families.mhc import kernels as mhc
+from flopline.families.sparse import kernels as sparse
+from flopline.families.sparse.tuned import packing
 
 sides, seeds, thread_counts = st.integers(1, 150), st.integers(0, 999), st.sampled_from([1, 2])
 densities = st.sampled_from([0, 0.005, 0.05, 0.5, 1])
@@ -36,7 +37,8 @@ def assert_product(output, a, b):
 
 @pytest.fixture(autouse=True, scope="module")
 def threads_on_small_inputs():
-    from flopline.kernels.tuned import mhc_cpu, spgemm
+    from flopline.families.mhc import fused_cpu as mhc_cpu
+    from flopline.families.sparse.tuned import spgemm
 
     with pytest.MonkeyPatch.context() as patch:
         for module, name in [
@@ -131,8 +133,8 @@ def test_fused_mhc_equals_plain_torch_bit_for_bit(batch, n, c, dtype, threads):
 
 INTERPRETED = """
 import torch
-from flopline.kernels import mhc
-from flopline.kernels.tuned import mhc_triton
+from flopline.families.mhc import kernels as mhc
+from flopline.families.mhc import fused_triton as mhc_triton
 
 mhc_triton._milliseconds = lambda call: (call(), abs(call.args[0] - 256) + call.args[1])[1]
 torch.manual_seed(0)
@@ -161,7 +163,7 @@ def test_the_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from flopline.kernels.tuned.mhc_triton import post
+    from flopline.families.mhc.fused_triton import post
 
     kinds = {
         "x": "*bf16",

@@ -9,22 +9,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flopline import console
-from flopline.cli.tasks import Task, make_tasks
 from flopline.cli.verdicts import show
+from flopline.config.tasks import Task, make_tasks
 from flopline.devices import host
+from flopline.engine import pairing
+from flopline.engine.compiling import compile_models
+from flopline.engine.job import Kernel
+from flopline.engine.lock import hold_devices
+from flopline.engine.pairing import Match, Record, Side
+from flopline.engine.pool import Crew
+from flopline.engine.processes import Server
 from flopline.errors import BadInput
-from flopline.measure import pairing
-from flopline.measure.compiling import compile_models
-from flopline.measure.crew import Crew
-from flopline.measure.job import Kernel
-from flopline.measure.lock import hold_devices
-from flopline.measure.pairing import Match, Record, Side
-from flopline.measure.processes import Server
-from flopline.plan.project import Project
-from flopline.plan.sides import Setup, set_up
-from flopline.plan.sources import MissingKernel
-from flopline.results import FAILURES
-from flopline.verdicts import Verdict
+from flopline.planning.project import Project
+from flopline.planning.sides import Setup, set_up
+from flopline.planning.sources import MissingKernel
+from flopline.results.record import FAILURES
+from flopline.results.verdicts import Verdict
 
 SIDES = ("base", "new")
 

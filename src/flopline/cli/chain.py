@@ -4,15 +4,15 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import console
+from flopline.api.folders import measure_into
 from flopline.cli.run import show
-from flopline.cli.runs import measure_into
-from flopline.cli.tasks import make_tasks
+from flopline.config.overrides import quoted
+from flopline.config.tasks import make_tasks
+from flopline.engine import compiling
+from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
-from flopline.measure import compiling
-from flopline.measure.processes import Server, worker_environment
-from flopline.plan.overrides import quoted
-from flopline.plan.project import Project
-from flopline.results import Result
+from flopline.planning.project import Project
+from flopline.results.record import Result
 
 
 def overrides_for(given: Namespace) -> list[str]:

@@ -5,11 +5,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from flopline.analysis import stored, sweeps, tables
-from flopline.datasets.table import read_rows
+from flopline.display import tables
 from flopline.errors import BadInput
-from flopline.plan.project import Project
-from flopline.results import Result
+from flopline.families.gemm import sweeps
+from flopline.planning.project import Project
+from flopline.results import stored
+from flopline.results.record import Result
+from flopline.workloads.table import read_rows
 
 
 def main(arguments: Namespace) -> int:

@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import collector
-from flopline.analysis import stored
-from flopline.analysis.compare import compare, differences
 from flopline.cli.verdicts import show
-from flopline.plan.project import Project
+from flopline.planning.project import Project
+from flopline.results import stored
+from flopline.results.compare import compare, differences
 
 
 @collector.paused()

@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from flopline.analysis import pruning, tables
+from flopline.api.folders import measure_into
 from flopline.cli.arguments import OPERATIONS
 from flopline.cli.run import show
-from flopline.cli.runs import measure_into
-from flopline.cli.tasks import make_tasks
-from flopline.datasets.layout import SPARSITIES, level_of
+from flopline.config.tasks import make_tasks
+from flopline.display import tables
 from flopline.errors import BadInput
-from flopline.plan.project import Project
-from flopline.results import Result
+from flopline.families.sparse import pruning
+from flopline.families.sparse.datasets.layout import SPARSITIES, level_of
+from flopline.planning.project import Project
+from flopline.results.record import Result
 
 REPEATS = 3  # the original times each statement this often, for at least its minimum run time each
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flopline import console, git
 from flopline.errors import BadInput
-from flopline.plan.project import TEMPLATE
+from flopline.planning.project import TEMPLATE
 
 FILES = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 # For a folder whose own .gitignore must stay as it is.

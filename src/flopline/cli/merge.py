@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import console
-from flopline.analysis import stored
 from flopline.errors import BadInput
-from flopline.plan.project import Project
-from flopline.results import Result, write_results
+from flopline.planning.project import Project
+from flopline.results import stored
+from flopline.results.record import Result, write_results
 
 
 def main(arguments: Namespace) -> int:
@@ -27,7 +27,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _into_metrics(project: Project, results: list[Result]) -> None:
-    from flopline.analysis import metrics  # brings in pandas
+    from flopline.report import metrics  # brings in pandas
 
     if not project.is_pipeline:
         raise BadInput("--metrics: this folder is not in a benchmark repository; `flopline init` makes one")

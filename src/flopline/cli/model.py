@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from flopline import console
-from flopline.analysis import tables
-from flopline.cli.runs import measure_into
-from flopline.cli.tasks import Task, make_tasks
+from flopline.api.folders import measure_into
+from flopline.config.compose import compose
+from flopline.config.tasks import Task, make_tasks
+from flopline.display import tables
+from flopline.engine import pairing
+from flopline.engine.lock import hold_device
+from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
-from flopline.families.base import Case
 from flopline.families.gemm.cases import ModelSettings
-from flopline.measure import pairing
-from flopline.measure.lock import hold_device
-from flopline.measure.processes import Server, worker_environment
-from flopline.models import advice, spec
-from flopline.models.spec import Gemm, Traced
-from flopline.plan.compose import compose
-from flopline.plan.project import Project
-from flopline.results import Result
+from flopline.operations.base import Case
+from flopline.planning.project import Project
+from flopline.results.record import Result
 from flopline.schema import validate
+from flopline.workloads.models import advice, spec
+from flopline.workloads.models.spec import Gemm, Traced
 
 MAX_PAIRS = 7
 THRESHOLD = 0.01

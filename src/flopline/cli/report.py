@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import collector, console, storage
-from flopline.analysis import stored
 from flopline.errors import BadInput
-from flopline.plan.project import Project
+from flopline.planning.project import Project
 from flopline.report import page, rows
+from flopline.results import stored
 
 
 @collector.paused()

@@ -12,8 +12,8 @@ from flopline.families import FAMILIES
 from flopline.pipeline import plan
 from flopline.pipeline.bench import kept_results
 from flopline.pipeline.status import stale_stages
-from flopline.plan.project import Project
-from flopline.results import read_results, write_results
+from flopline.planning.project import Project
+from flopline.results.record import read_results, write_results
 
 
 def main(arguments: Namespace) -> int:

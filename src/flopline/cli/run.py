@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from flopline import console
-from flopline.analysis import pruning, tables
-from flopline.cli import cluster
-from flopline.cli.runs import measure_into
-from flopline.cli.tasks import Task, make_tasks
+from flopline.api.folders import measure_into
+from flopline.cluster import sweep as cluster
+from flopline.config import launcher
+from flopline.config.tasks import Task, make_tasks
+from flopline.display import tables
+from flopline.engine.loop import estimate_seconds
 from flopline.errors import BadInput
-from flopline.measure.runner import estimate_seconds
-from flopline.plan import launcher
-from flopline.plan.project import Project
-from flopline.results import Result
+from flopline.families.sparse import pruning
+from flopline.planning.project import Project
+from flopline.results.record import Result
 
 
 def main(arguments: Namespace) -> int:

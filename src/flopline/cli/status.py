@@ -6,12 +6,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import __version__, devices
-from flopline.analysis import tables
+from flopline.config.compose import compose
 from flopline.devices import host
+from flopline.display import tables
 from flopline.pipeline.status import stale_stages
-from flopline.plan import fingerprint
-from flopline.plan.compose import compose
-from flopline.plan.project import Project
+from flopline.planning import environment as fingerprint
+from flopline.planning.project import Project
 
 
 def main(arguments: Namespace) -> int:

@@ -6,8 +6,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from flopline import console
-from flopline.analysis import tables, verdict_tables
-from flopline.verdicts import REGRESSIONS, Verdict, worst_first
+from flopline.display import tables
+from flopline.report import verdict_tables
+from flopline.results.verdicts import REGRESSIONS, Verdict, worst_first
 
 
 def show(verdicts: Sequence[Verdict], notes: Sequence[str], arguments: Namespace) -> int:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from flopline import console
-from flopline.devices import aws, host, nvidia, nvml
+from flopline.devices import host
+from flopline.devices.gpu import nvidia, nvml
 from flopline.devices.hardware import Absent, Hardware, label
+from flopline.devices.neuron import aws
 from flopline.errors import BadInput
 
 _warn_once = cache(console.say)

@@ -49,7 +49,7 @@ def cpu() -> Hardware:
         machine=label(name, generation, f"{count}cpu"),
         device="cpu",
         description=f"{name}, {count} logical CPUs",
-        module="flopline.devices.cpu",
+        module="flopline.devices.cpu.runtime",
         cache_bytes=max((int(size[:-1]) * 1024 for size in sizes if size.endswith("K")), default=32 * 2**20),
         emulated=("float8",),
         peaks={arithmetic: peak * count for arithmetic, peak in CORE_PEAKS.items()},

@@ -6,7 +6,7 @@ and `problem` (seeded inputs and the float64 reference; imported only by workers
 
 from importlib import import_module
 
-from flopline.families.base import FamilySettings
+from flopline.operations.base import FamilySettings
 
 FAMILIES = ("gemm", "sparse", "chain", "fp8", "mhc")
 

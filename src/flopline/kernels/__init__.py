@@ -6,31 +6,31 @@ from typing import Any
 Call = Callable[[], Any]
 
 SHORT_NAMES = {
-    "gemm": {"torch": "gemm.torch_matmul", "numpy": "gemm.numpy_matmul"},
+    "gemm": {"torch": "gemm.kernels.torch_matmul", "numpy": "gemm.kernels.numpy_matmul"},
     "sparse": {
-        "dense": "sparse.dense",
-        "torch_coo": "sparse.torch_coo",
-        "torch_csr": "sparse.torch_csr",
-        "scipy": "sparse.scipy_csr",
-        "tiled": "sparse.tiled",
-        "semi_structured": "sparse.semi_structured",
+        "dense": "sparse.kernels.dense",
+        "torch_coo": "sparse.kernels.torch_coo",
+        "torch_csr": "sparse.kernels.torch_csr",
+        "scipy": "sparse.kernels.scipy_csr",
+        "tiled": "sparse.kernels.tiled",
+        "semi_structured": "sparse.kernels.semi_structured",
     },
-    "chain": {"eager": "chain.eager", "traced": "chain.traced"},
+    "chain": {"eager": "chain.kernels.eager", "traced": "chain.kernels.traced"},
     "fp8": {
-        "double_row": "fp8.double_row",
-        "scaled_rowwise": "fp8.scaled_rowwise",
-        "scaled_tensorwise": "fp8.scaled_tensorwise",
-        "nki": "fp8_neuron.on_device",
-        "nki_simulated": "fp8_neuron.simulated",
-        "unquantized": "fp8.unquantized",
+        "double_row": "fp8.kernels.double_row",
+        "scaled_rowwise": "fp8.kernels.scaled_rowwise",
+        "scaled_tensorwise": "fp8.kernels.scaled_tensorwise",
+        "nki": "fp8.neuron_kernels.on_device",
+        "nki_simulated": "fp8.neuron_kernels.simulated",
+        "unquantized": "fp8.kernels.unquantized",
     },
-    "mhc": {"torch": "mhc.eager", "compiled": "mhc.compiled", "fused": "mhc.fused", "tileops": "mhc.tileops"},
+    "mhc": {"torch": "mhc.kernels.eager", "compiled": "mhc.kernels.compiled", "fused": "mhc.kernels.fused", "tileops": "mhc.kernels.tileops"},
 }
 
 # For each kernel that loads a model: the function with which the compile stage saves it.
 COMPILERS = {
-    "flopline.kernels.chain.traced": "flopline.kernels.chain.trace",
-    "flopline.kernels.fp8_neuron.on_device": "flopline.kernels.fp8_neuron.trace",
+    "flopline.families.chain.kernels.traced": "flopline.families.chain.kernels.trace",
+    "flopline.families.fp8.neuron_kernels.on_device": "flopline.families.fp8.neuron_kernels.trace",
 }
 
 

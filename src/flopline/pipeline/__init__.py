@@ -5,9 +5,9 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from flopline.engine.lifetime import die_with_parent
 from flopline.errors import exit_status
-from flopline.measure.lifetime import die_with_parent
-from flopline.plan.project import Project
+from flopline.planning.project import Project
 
 
 def run_stage(name: str) -> int:

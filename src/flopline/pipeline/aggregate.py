@@ -6,13 +6,13 @@ import sys
 from flopline import storage
 from flopline.errors import BadInput
 from flopline.pipeline import stamps
-from flopline.plan.project import PACKAGE, Project
+from flopline.planning.project import PACKAGE, Project
 
 
 def run(project: Project) -> int:
     def state() -> str:
         files = [*project.raw("*").parent.glob("*.jsonl"), *project.metrics.rglob("*.*")]
-        code = [*(PACKAGE / "analysis").glob("*.py"), PACKAGE / "results.py"]
+        code = [*PACKAGE.rglob("*.py")]
         return storage.digest([stamps.contents(files + code), shutil.get_terminal_size().columns])
 
     stamp = stamps.read(project.stamp("aggregate"))
@@ -26,9 +26,10 @@ def run(project: Project) -> int:
 
 
 def _aggregate(project: Project) -> tuple[str, str]:
-    from flopline.analysis import metrics, tables
+    from flopline.display import tables
     from flopline.families import FAMILIES
-    from flopline.results import read_results
+    from flopline.report import metrics
+    from flopline.results.record import read_results
 
     results = [result for family in FAMILIES for result in read_results(project.raw(family))]
     if not results:

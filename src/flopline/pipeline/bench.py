@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from flopline import console, devices, storage
+from flopline.engine.journal import Journal
+from flopline.engine.loop import Run
+from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
-from flopline.measure.journal import Journal
-from flopline.measure.processes import Server, worker_environment
-from flopline.measure.runner import Run
-from flopline.plan import fingerprint, plans
-from flopline.plan.project import Project
-from flopline.results import read_results, write_results
+from flopline.planning import environment as fingerprint
+from flopline.planning import planner as plans
+from flopline.planning.project import Project
+from flopline.results.record import read_results, write_results
 
 
 def kept_results(project: Project, family: str) -> Path:

@@ -3,11 +3,11 @@
 import shutil
 
 from flopline import storage
-from flopline.measure.compiling import compile_models
-from flopline.measure.processes import Server, worker_environment
-from flopline.plan import plans
-from flopline.plan.project import Project
-from flopline.plan.stages import COMPILED_FAMILIES
+from flopline.engine.compiling import compile_models
+from flopline.engine.processes import Server, worker_environment
+from flopline.pipeline.stage_plans import COMPILED_FAMILIES
+from flopline.planning import planner as plans
+from flopline.planning.project import Project
 
 
 def run(project: Project) -> int:

@@ -1,9 +1,9 @@
 """The fetch stage."""
 
 from flopline import storage
-from flopline.datasets.fetch import fetch
-from flopline.plan import plans
-from flopline.plan.project import Project
+from flopline.families.sparse.datasets.fetch import fetch
+from flopline.planning import planner as plans
+from flopline.planning.project import Project
 
 
 def run(project: Project) -> int:

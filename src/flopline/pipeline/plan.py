@@ -10,15 +10,15 @@ from flopline import devices, storage
 from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.pipeline import stamps
-from flopline.plan import fingerprint
-from flopline.plan.project import PACKAGE, Project
+from flopline.planning import environment as fingerprint
+from flopline.planning.project import PACKAGE, Project
 
 
 def run(project: Project) -> int:
     stamp = stamps.read(project.stamp("plan"))
     if stamp and stamp["state"] == _state(project, stamp["device"], map(Path, stamp["read"])):
         return 0
-    from flopline.plan.stages import plan_stages  # Hydra takes most of this stage's time
+    from flopline.pipeline.stage_plans import plan_stages  # Hydra takes most of this stage's time
 
     planned = plan_stages(project)
     for stage, plan in planned.by_stage.items():

@@ -4,7 +4,7 @@ import sys
 
 from flopline import storage
 from flopline.pipeline import stamps
-from flopline.plan.project import PACKAGE, Project
+from flopline.planning.project import PACKAGE, Project
 
 
 def run(project: Project) -> int:
@@ -13,8 +13,8 @@ def run(project: Project) -> int:
         return storage.digest(stamps.contents([*project.metrics.rglob("*.json*"), *code, project.report]))
 
     if stamps.read(project.stamp("report")).get("state") != state():
-        from flopline.analysis import stored
         from flopline.report import page
+        from flopline.results import stored
 
         storage.write_text(project.report, page.render(stored.load(None, project.root).results, project.root))
         storage.write_json(project.stamp("report"), {"state": state()})

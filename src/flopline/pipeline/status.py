@@ -9,8 +9,8 @@ import yaml
 from flopline import storage
 from flopline.families import FAMILIES
 from flopline.pipeline import stamps
-from flopline.plan.project import Project
-from flopline.plan.stages import plan_stages
+from flopline.pipeline.stage_plans import plan_stages
+from flopline.planning.project import Project
 
 
 def stale_stages(project: Project, overrides: Sequence[str] = ()) -> dict[str, str | None]:

@@ -10,8 +10,8 @@ from statistics import geometric_mean
 from typing import Any
 
 from flopline import git
-from flopline.analysis.tables import marked
-from flopline.results import Result
+from flopline.display.tables import marked
+from flopline.results.record import Result
 
 SUMMARIES = "metrics/summary"
 MAX_COMMITS = 40

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import altair as alt
 
-from flopline.analysis.cliffs import Cliff
-from flopline.analysis.pruning import Pruned
-from flopline.analysis.sweeps import Curve
-from flopline.analysis.tables import marked
-from flopline.results import Result
+from flopline.display.tables import marked
+from flopline.families.gemm.cliffs import Cliff
+from flopline.families.gemm.sweeps import Curve
+from flopline.families.sparse.pruning import Pruned
+from flopline.results.record import Result
 
 Rows = list[dict[str, Any]]
 Scale = Literal["linear", "log"]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from flopline.analysis.cliffs import Cliff
-from flopline.analysis.pruning import Pruned
-from flopline.analysis.rates import BASELINES, speedups
-from flopline.analysis.sweeps import Curve
-from flopline.analysis.tables import figure, rate
-from flopline.results import Result
+from flopline.display.tables import figure, rate
+from flopline.families.gemm.cliffs import Cliff
+from flopline.families.gemm.sweeps import Curve
+from flopline.families.sparse.pruning import Pruned
+from flopline.results.record import Result
+from flopline.results.speedups import BASELINES, speedups
 
 WORST_CLIFFS = 3
 

@@ -12,12 +12,14 @@ import altair
 import jinja2
 
 from flopline import __version__, storage
-from flopline.analysis import pruning, sweeps, tables
-from flopline.analysis.cliffs import Cliff
+from flopline.display import tables
+from flopline.families.gemm import sweeps
+from flopline.families.gemm.cliffs import Cliff
+from flopline.families.sparse import pruning
 from flopline.report import across, charts, rows
 from flopline.report.charts import Chart
 from flopline.report.findings import findings
-from flopline.results import Result
+from flopline.results.record import Result
 
 HERE = Path(__file__).parent
 MAX_CHARTS = 24  # of a section

@@ -5,9 +5,9 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from flopline.analysis.rates import speedups
-from flopline.analysis.tables import spreadsheet_text
-from flopline.results import Result
+from flopline.display.tables import spreadsheet_text
+from flopline.results.record import Result
+from flopline.results.speedups import speedups
 
 COLUMNS = (
     *("machine", "family", "case", "kernel", "status", "marks", "time (us)", "spread (%)", "GFLOP/s", "GB/s"),

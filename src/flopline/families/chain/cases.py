@@ -11,7 +11,7 @@ from pydantic import Field
 
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
-from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.operations.base import Case, FamilySettings, Point, written_as
 from flopline.schema import Many, Model, Size, Text, dtype_among
 
 # Beyond this the error that a correct bfloat16 chain may make is too large for a check to mean much.

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from flopline.dtypes import DTYPES
-from flopline.families import problem
 from flopline.families.chain.cases import ChainCase
 from flopline.families.chain.margins import margins
-from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
+from flopline.operations import problem
+from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
 
 class Problem(problem.Problem):

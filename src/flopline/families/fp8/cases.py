@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import model_validator
 
 from flopline.dtypes import DTYPES
-from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.operations.base import Case, FamilySettings, Point, written_as
 from flopline.schema import Many, Model, Positive, Size, Text, dtype_among
 
 # One tile of Neuron's tensor engine.

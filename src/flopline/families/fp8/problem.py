@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flopline.families import problem
 from flopline.families.fp8.arithmetic import quantize_blocks, quantize_columns, scale_for, to_fp8
 from flopline.families.fp8.cases import TILE_K, TILE_M, TILE_N, Fp8Case
-from flopline.families.problem import Part, against, expect, spans
+from flopline.operations import problem
+from flopline.operations.problem import Part, against, expect, spans
 
 # A correct bfloat16 kernel errs by up to 1.1e-2 in a tile; one k tile dropped at k=16384 gives 8.9e-2.
 TILE_LIMIT = 2e-2

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
-from flopline.families.base import Case, FamilySettings, Kind, Point, written_as
+from flopline.operations.base import Case, FamilySettings, Kind, Point, written_as
 from flopline.schema import MAX_SIZE, Count, Many, Model, Size, Text, dtype_among
 
 Form = Literal["mm", "linear", "concat", "bmm"]

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flopline.families import problem
 from flopline.families.gemm.cases import GemmCase
-from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
+from flopline.operations import problem
+from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
 TILE = math.isqrt(BLOCK_ELEMENTS)
 

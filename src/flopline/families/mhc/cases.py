@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from flopline.dtypes import DTYPES
-from flopline.families.base import Case, FamilySettings, Point, written_as
+from flopline.operations.base import Case, FamilySettings, Point, written_as
 from flopline.schema import Many, Model, Size, Text, dtype_among
 
 

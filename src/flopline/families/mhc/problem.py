@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from flopline.dtypes import DTYPES
-from flopline.families import problem
 from flopline.families.mhc.cases import MhcCase
-from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
+from flopline.operations import problem
+from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
 
 class Problem(problem.Problem):

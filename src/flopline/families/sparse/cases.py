@@ -9,11 +9,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from flopline.datasets.layout import SPARSITIES, Layers, Selection, Stored
-from flopline.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
-from flopline.families.base import Case, FamilySettings, Kind, Point
+from flopline.families.sparse.datasets.layout import SPARSITIES, Layers, Selection, Stored
+from flopline.families.sparse.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
+from flopline.operations.base import Case, FamilySettings, Kind, Point
 from flopline.schema import Many, Model, Size, Text, dtype_among
 
 Op = Literal["spmm", "spmv", "spgemm"]

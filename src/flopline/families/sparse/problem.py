@@ -9,12 +9,12 @@ import torch
 from scipy.sparse import csr_array, issparse
 from torch import Tensor
 
-from flopline.datasets import formats, smtx
 from flopline.dtypes import DTYPES
 from flopline.errors import WrongOutput
-from flopline.families import problem
-from flopline.families.problem import BLOCK_ELEMENTS, Block, Part, expect, spans
 from flopline.families.sparse.cases import SparseCase
+from flopline.families.sparse.datasets import formats, smtx
+from flopline.operations import problem
+from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, expect, spans
 
 Array = Any  # a NumPy array or a SciPy CSR array
 

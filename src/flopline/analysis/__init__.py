@@ -1,1 +1,0 @@
-"""What results mean. Everything here is a function of results alone."""

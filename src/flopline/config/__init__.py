@@ -1,0 +1,1 @@
+"""The Hydra front end: it turns conf/, params.yaml and overrides into settings."""

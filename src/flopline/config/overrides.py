@@ -1,0 +1,156 @@
+"""Turning params.yaml and command-line arguments into one list of Hydra overrides."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from flopline.errors import BadInput, suggest
+from flopline.planning.project import Project
+
+MAX_JOBS = 1000
+PATH_KEYS = ("out", "dataset.source", "sparse.matrices", "gemm.file", "gemm.model.config")
+# Taken as typed. Hydra's grammar would refuse `~`, brackets or `?a=b`, and read 2024_01 as a number.
+TEXT_KEYS = (*PATH_KEYS, "only", "dataset.sha256")
+
+
+def presets(conf: Path) -> dict[str, list[str]]:
+    groups = (folder for folder in conf.iterdir() if folder.is_dir() and any(folder.glob("*.yaml")))
+    return {group.name: sorted(file.stem for file in group.glob("*.yaml")) for group in groups}
+
+
+def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
+    """params.yaml, then the arguments, which therefore win. Choosing a preset sets its group's params aside."""
+    groups = presets(project.conf)
+    given = [_split(argument) for argument in arguments]
+    chosen = {key for key, _ in given if key in groups}
+    from_params = [(key, value) for key, value in _params(project, groups) if key.split(".")[0] not in chosen]
+    overrides = []
+    for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
+        if key.endswith(".cases") and value.startswith("{"):
+            overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list
+        elif key not in groups:
+            # Unknown keys are left to the typed settings, which know every key and not just the preset's.
+            overrides.append(f"++{key}={value}")
+        elif (name := value.strip("'\"")) in groups[key]:
+            overrides.append(f"{key}={name}")
+        else:
+            raise BadInput(f"{key}: there is no preset '{name}'; {suggest(name, groups[key])}{_sweep_hint(name)}")
+    return overrides
+
+
+def _sweep_hint(value: str) -> str:
+    return ". To sweep over several, add --multirun" if "," in value else ""
+
+
+def _split(argument: str) -> tuple[str, str]:
+    key, equals, value = argument.partition("=")
+    if not equals or not key.lstrip("+"):
+        raise BadInput(f"'{argument}' is not an override; write key=value, and quote a value that has spaces")
+    key = key.lstrip("+")
+    if key.endswith(".cases") and re.match(r"(\[([^{]*,)?)?\w+:", value):
+        raise BadInput(
+            f"{argument}: the shell has expanded the braces; quote the whole override, as in "
+            "'gemm.cases=[{m:64,k:128,n:32}]'"
+        )
+    return key.removesuffix(".preset"), value
+
+
+def _as_typed(key: str, value: str) -> str:
+    if key not in TEXT_KEYS or value == "null":
+        return value
+    already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return quoted(_resolved(key, value[1:-1] if already_quoted else value, Path.cwd()))
+
+
+def _resolved(key: str, text: str, base: Path) -> str:
+    named_source = key == "dataset.source" and (text in ("generated", "dlmc") or "://" in text)
+    if key == "gemm.model.config" and not text.startswith(("/", ".", "~")) and not (base / text).exists():
+        return text  # a name on the Hugging Face Hub
+    if key not in PATH_KEYS or named_source or not text:
+        return text
+    try:
+        return str(base / Path(text).expanduser())
+    except RuntimeError:  # it starts with ~, but names no user
+        return str(base / text)
+
+
+def quoted(text: str) -> str:
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return QuotedString(literal, Quote.single).with_quotes()
+
+
+def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
+    if not project.params:
+        return
+    try:
+        params = OmegaConf.to_container(OmegaConf.load(project.params))
+    except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, OSError) as error:
+        raise BadInput(f"params.yaml is not valid YAML in UTF-8: {' '.join(str(error).split())}") from None
+    if not isinstance(params, dict):
+        raise BadInput("params.yaml must hold keys with values, such as `gemm: {preset: quick}`")
+    for key, value in _leaves(params):
+        key = key.removesuffix(".preset")
+        if key in TEXT_KEYS:
+            yield key, quoted(_resolved(key, str(value), project.root))
+        else:
+            yield key, str(value) if key in groups else _written(value)
+
+
+def _leaves(mapping: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A null leaves the preset's value in place."""
+    for key, value in mapping.items():
+        if isinstance(value, dict) and key != "cases":
+            yield from _leaves(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_written(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    return "null" if value is None else str(value).lower()
+
+
+def sweep(arguments: Sequence[str]) -> list[list[str]]:
+    """The arguments of each job of a multirun, in Hydra's order."""
+    choices = [_choices(*_split(argument)) for argument in arguments]
+    count = math.prod(map(len, choices))
+    if not 0 < count <= MAX_JOBS:
+        raise BadInput(f"the multirun has {count:,} jobs, but 1 to {MAX_JOBS:,} are allowed; use a sweep preset")
+    return [list(job) for job in product(*choices)]
+
+
+def _choices(key: str, value: str) -> list[str]:
+    if key == "shards":
+        if not (value.isdecimal() and 0 < int(value) <= MAX_JOBS):
+            raise BadInput(f"shards={value}: give a whole number from 1 to {MAX_JOBS:,}")
+        return [f"shard={number}/{value}" for number in range(1, int(value) + 1)]
+    if key in TEXT_KEYS:
+        whole = key == "out" or "://" in value or value[:1] in "'\"" or Path(_resolved(key, value, Path.cwd())).exists()
+        return [f"{key}={part}" for part in ([value] if whole else value.split(","))]
+    try:
+        override = OverridesParser.create().parse_override(f"{key}={value}")
+        if not override.is_sweep_override():
+            return [f"{key}={value}"]
+        choices = []
+        for choice in override.sweep_string_iterator():
+            choices.append(f"{key}={choice}")
+            if len(choices) > MAX_JOBS:
+                raise BadInput(f"{key}={value}: a multirun may have at most {MAX_JOBS:,} jobs; use a sweep preset")
+    except HydraException as error:
+        raise BadInput(f"{key}={value}: {str(error).splitlines()[0]}") from None
+    return choices

@@ -1,0 +1,106 @@
+"""The CPU, inside a worker."""
+
+import math
+import resource
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import psutil
+import torch
+from threadpoolctl import ThreadpoolController
+
+from flopline.devices import cores, host
+from flopline.devices.base import Device, Readings
+from flopline.devices.ceilings import Ceilings
+from flopline.devices.cpu import peaks, pools, yardsticks
+from flopline.devices.cpu.kernel_threads import Team
+from flopline.errors import Unsupported
+
+MEMORY_SHARE = 0.9  # of what is available, beyond which a worker's allocations fail
+LIMIT_SECONDS = 0.5  # for which that limit stands; working it out takes longer than a small case
+
+
+class Runtime(Device):
+    _limited_at = -math.inf
+
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    @cached_property
+    def _team(self) -> Team:
+        if self.threads == 1:
+            return Team(1)
+        openblas = pools.openblas(self._pools.lib_controllers, self.threads)
+        return Team(self.threads, pools.openmp(self.threads), list(openblas))
+
+    @cached_property
+    def _sweep(self) -> torch.Tensor:
+        return torch.zeros(2 * self.hardware.cache_bytes // 8, dtype=torch.int64)
+
+    def configure(self, dtype: str) -> None:
+        if dtype == "tf32":
+            raise Unsupported("a CPU has no TF32 arithmetic; use float32, or device=cuda")
+        if sys.platform == "linux" and self.clock() > self._limited_at + LIMIT_SECONDS:
+            self._limited_at = self.clock()
+            # An allocation that is too large then fails in this worker, before the machine runs short.
+            limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * host.available_memory_bytes())
+            _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+            resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
+
+    def open(self) -> None:
+        self._cpus: list[int] = []
+        self._busy_threads: int | None = None
+
+    def before_stop(self) -> None:
+        # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.
+        if self.threads > 1 and len(cpus := cores.allowed()) > 1:
+            self._cpus = cpus
+            cores.spread_threads(cpus)
+
+    def after_stop(self) -> None:
+        # Once awake they are left free, as a kernel's own threads may need any of the cores.
+        if self._cpus:
+            cores.free_threads(self._cpus)
+
+    def synchronize(self) -> None:
+        """A call on the CPU is complete when it returns."""
+
+    def evict_cache(self) -> None:
+        # Every thread takes part, so each core's own caches are emptied too.
+        self._sweep.sum()
+        self._team.still_others()
+
+    def first_call(self) -> AbstractContextManager[None]:
+        return self._team.finding()
+
+    def settle(self) -> None:
+        self._team.still_others()
+
+    def yardsticks(self) -> dict[str, float]:
+        return self._team.yardsticks()
+
+    def after_turn(self) -> None:
+        self._busy_threads = self._team.size()
+
+    def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
+        return Readings({"busy_threads": self._busy_threads})
+
+    def waited_seconds(self) -> float:
+        return yardsticks.waited_seconds() / self.threads
+
+    def ceilings(self) -> Ceilings:
+        return peaks.measure(self.threads, self.hardware.cache_bytes)
+
+    def describe(self) -> dict[str, Any]:
+        pools = {
+            " ".join(filter(None, [pool["internal_api"], pool.get("architecture")])): pool["num_threads"]
+            for pool in self._pools.info()
+        }
+        return {
+            "instructions": torch.backends.cpu.get_cpu_capability(),
+            "thread_pools": {"torch": torch.get_num_threads(), **dict(sorted(pools.items()))},
+        }

@@ -1,0 +1,187 @@
+"""An NVIDIA card, inside a worker."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from statistics import median_low
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flopline.devices.base import Device, Readings
+from flopline.devices.ceilings import Ceilings
+from flopline.devices.gpu import nvidia, nvml
+from flopline.errors import Unsupported, WrongOutput
+
+Call = Callable[[], Any]
+
+MIN_FLUSH_BYTES = 2**28  # as in triton.testing.do_bench. Zeroing it also keeps the card busy while a call is queued
+HEAD_START_CYCLES = 400_000  # some 0.2 ms in which the card waits and the host queues
+GRAPH_BELOW_SECONDS = 1e-3  # longer calls hide their own launches
+GRAPH_CALLS = 10  # in one graph of a warm block, as each replay has a gap of its own
+STRAY_SECONDS = 2e-4  # waiting longer than this for the rest of the card means work on another stream
+ENERGY_SECONDS = 1.0  # the counter moves only every 20 to 100 ms
+FIRST_WITH_TF32 = 8
+CEILING_SIDE = 8192
+
+
+class Runtime(Device):
+    timer = "cuda_events"
+
+    def open(self) -> None:
+        if not torch.cuda.is_available():
+            raise Unsupported("torch cannot use the card; its CUDA version may be newer than the driver's")
+        torch.cuda.set_device(self.hardware.device)
+        self._graphs: dict[int, tuple[Any, Any]] = {}  # by calls: the graph and its last output
+        self._moments: list[nvml.Moment] = []
+        self._flushed = False
+
+    @cached_property
+    def _sensors(self) -> nvml.Sensors:
+        return nvml.Sensors(nvidia.cards()[int(self.hardware.device.partition(":")[2])].uuid)
+
+    @cached_property
+    def _flush(self) -> Tensor:
+        size = max(MIN_FLUSH_BYTES, 2 * self.hardware.cache_bytes)
+        return torch.empty(size // 4, dtype=torch.int32, device=self.place)
+
+    def configure(self, dtype: str) -> None:
+        if dtype in ("tf32", "bfloat16") and self.hardware.facts["capability"][0] < FIRST_WITH_TF32:
+            raise Unsupported(f"this card has no {dtype} arithmetic, which came with Ampere; use float16 or float32")
+        torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
+        self.release()
+
+    def release(self) -> None:
+        self._graphs, self._moments = {}, []
+        torch.cuda.empty_cache()  # a rival's process cannot use what this one's allocator keeps
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def evict_cache(self) -> None:
+        self._flush.zero_()
+        self._flushed = True
+
+    def download(self, output: Tensor) -> Tensor:
+        if output.device.type != self.place.type:
+            raise WrongOutput(f"the output is on {output.device}, not on the card")
+        return output
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "launch": "graph" if self._graphs else "stream",
+            "matmul_precision": torch.get_float32_matmul_precision(),
+            "cuda": torch.version.cuda,
+        }
+
+    def adopt(self, call: Call, *, singly: bool) -> None:
+        self._graphs = {}
+        if self.time(call, 1)[0] < GRAPH_BELOW_SECONDS and self._never_waits(call):
+            # A capture fails if the call does anything else that a graph cannot hold.
+            with suppress(RuntimeError):
+                self._graphs = {count: self._capture(call, count) for count in ([1] if singly else [GRAPH_CALLS, 1])}
+
+    def _never_waits(self, call: Call) -> bool:
+        """Asked first, as a failed capture can leave a library in a bad state."""
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            call()
+        except RuntimeError:
+            return False
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return True
+
+    def _capture(self, call: Call, count: int) -> tuple[Any, Any]:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            call()  # libraries set up their workspace for a stream on first use
+            with torch.cuda.graph(graph, stream=stream):
+                for _ in range(count):
+                    output = call()
+        graph.replay()  # the first one uploads it
+        self.synchronize()
+        return graph, output
+
+    def time(self, call: Call, calls: int) -> tuple[float, Any]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if not (self._flushed and self._graphs):
+            torch.cuda._sleep(HEAD_START_CYCLES)
+        self._flushed = False
+        start.record()
+        output = self._launch(call, calls)
+        end.record()
+        end.synchronize()
+        before = self.clock()
+        self.synchronize()
+        stray = self.clock() - before
+        return start.elapsed_time(end) / 1000 + (stray if stray > STRAY_SECONDS else 0.0), output
+
+    def _launch(self, call: Call, calls: int) -> Any:
+        output = None
+        for count, (graph, its_output) in self._graphs.items():
+            replays, calls = divmod(calls, count)
+            for _ in range(replays):
+                graph.replay()
+                output = its_output
+        for _ in range(calls):
+            output = None  # so that the call can have its memory again
+            output = call()
+        return output
+
+    def after_turn(self) -> None:
+        self._moments.append(self._sensors.now())
+
+    def readings(self, call: Call, budget_seconds: float) -> Readings:
+        if not self._sensors:
+            return Readings({"sensors": "unavailable; they need nvidia-ml-py, from Flopline's `cuda` extra"})
+        details: dict[str, Any] = {"throttled": sorted({name for moment in self._moments for name in moment.throttled})}
+        for name in ("sm_clock_mhz", "memory_clock_mhz", "temperature_c"):
+            if values := [value for moment in self._moments if (value := getattr(moment, name))]:
+                details[name] = median_low(values)
+        if budget_seconds >= ENERGY_SECONDS and (joules := self._joules(call)):
+            details["joules"] = joules
+        return Readings(details, {"clock": 1e-6 / details["sm_clock_mhz"]} if "sm_clock_mhz" in details else {})
+
+    def _joules(self, call: Call) -> float | None:
+        """Of the whole card, for calls back to back: a flush between them would be counted too."""
+        block = max(1, int(ENERGY_SECONDS / 20 / max(self.time(call, 1)[0], 1e-6)))
+        before, end, calls = self._sensors.joules(), self.clock() + ENERGY_SECONDS, 0
+        while before is not None and self.clock() < end:
+            self.time(call, block)
+            calls += block
+        after = self._sensors.joules()
+        return None if before is None or after is None else (after - before) / calls
+
+    def ceilings(self) -> Ceilings:
+        """By the libraries' best cases, so a hand-tuned kernel may pass them by a little."""
+        rates = {}
+        for dtype in ("float64", "float32", "tf32", "float16", "bfloat16", "float8"):
+            with suppress(Unsupported, RuntimeError):
+                self.configure(dtype)
+                rates[dtype] = self._best_rate(dtype)
+        cache, memory = self.hardware.cache_bytes, min(2**31, (self.hardware.memory_bytes or 0) // 8)
+        bandwidths = [[float(size), size / self._copy_seconds(size // 2)] for size in (cache // 2, memory)]
+        limits = {name: 1.5 * rate for name, rate in rates.items()}
+        return Ceilings(rates, bandwidths, self._copy_seconds(4), limits)
+
+    def _best_seconds(self, call: Call, calls: int) -> float:
+        self.adopt(call, singly=False)
+        return min(self.time(call, calls)[0] for _ in range(5)) / calls
+
+    def _copy_seconds(self, size: int) -> float:
+        source = torch.ones(size // 4, device=self.place)
+        # Multiplied, because a plain copy may go to the copy engine, which is not what kernels use.
+        return self._best_seconds(partial(torch.mul, source, 2, out=torch.empty_like(source)), GRAPH_CALLS)
+
+    def _best_rate(self, dtype: str) -> float:
+        side = CEILING_SIDE // (2 if dtype in ("float64", "float32") else 1)
+        kind = getattr(torch, {"tf32": "float32", "float8": "float8_e4m3fn"}.get(dtype, dtype))
+        a, b = (torch.randn(side, side, device=self.place).to(kind) for _ in range(2))
+        one = torch.ones((), device=self.place)
+        call: Call = partial(torch.mm, a, b.T)
+        if dtype == "float8":
+            call = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
+        return 2 * side**3 / self._best_seconds(call, 2)

@@ -1,0 +1,148 @@
+"""AWS Neuron's chips and SDK, found without importing the SDK into this process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from flopline import storage
+from flopline.devices import host
+from flopline.devices.gpu import datasheets
+from flopline.devices.hardware import Absent, Hardware, label
+
+TOOLS = "/opt/aws/neuron/bin"
+PROBE_SECONDS = 300
+GENERATIONS = {"gen2": "trn1", "gen3": "trn2", "gen4": "trn3"}
+BY_GIBIBYTES = {32: "trn1", 96: "trn2", 144: "trn3"}  # of a chip's memory. Inf2 has Trn1's cores
+ONE_PHYSICAL_CORE = ("inf2", "trn1", "trn1n")
+
+INSTALL = (
+    "in an environment of its own, run `pip install --extra-index-url https://pip.repos.neuron.amazonaws.com "
+    "'.[neuron]'` in Flopline's folder; add 'torch-neuronx<2.10' for the traced SDK, which Inf2 and Trn1 need"
+)
+
+# Two products share one name, and PyPI's package of that name only raises an error.
+PROBE = """
+import json
+from importlib import import_module, metadata
+def version(package, module):
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        try:
+            return str(import_module(module).__version__)
+        except Exception:
+            return None
+try:
+    import torch_neuronx
+    state, problem = "traced" if hasattr(torch_neuronx, "trace") else "native", ""
+    if state == "native" and not hasattr(torch_neuronx, "device_count"):
+        state, problem = "broken", "it has neither trace nor device_count"
+except Exception as error:
+    state, problem = "placeholder" if "WRONG PACKAGE" in str(error) else "broken", " ".join(str(error).split())[:200]
+names = {"torch-neuronx": "torch_neuronx", "neuronx-cc": "neuronxcc", "nki": "nki"}
+found = {package: version(package, module) for package, module in names.items()}
+print("\\n" + json.dumps({"state": state, "problem": problem, "versions": {k: v for k, v in found.items() if v}}))
+"""
+
+
+@dataclass(frozen=True)
+class Sdk:
+    state: str  # absent, placeholder, broken, traced or native
+    problem: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def usable(self) -> bool:
+        return self.state in ("traced", "native")
+
+    def __str__(self) -> str:
+        if self.usable:
+            return f"the {self.state} SDK ({', '.join(f'{name} {v}' for name, v in self.versions.items())})"
+        trouble = {
+            "absent": "the SDK is not installed",
+            "placeholder": "torch-neuronx is PyPI's placeholder, not the SDK; uninstall it and neuronx-cc",
+            "broken": f"the SDK cannot be imported ({self.problem})",
+        }
+        return f"{trouble[self.state]}. To install it: {INSTALL}"
+
+
+def sdk() -> Sdk:
+    specs = [find_spec(module) for module in ("torch_neuronx", "neuronxcc", "nki", "torch")]
+    if not specs[0]:
+        return Sdk("absent")
+    # Importing it takes many seconds, so a good answer is kept until one of the packages changes.
+    stamp = storage.stat_digest(Path(spec.origin) for spec in specs if spec and spec.origin)
+    kept = storage.cache_folder() / "neuron" / f"sdk-{stamp}.json"
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return Sdk(**json.loads(kept.read_text()))
+    command = [sys.executable, "-P", "-c", PROBE]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PATH": tool_path()}
+    try:
+        probe = subprocess.run(command, capture_output=True, timeout=PROBE_SECONDS, env=environment)
+        found = Sdk(**json.loads(probe.stdout.splitlines()[-1]))
+    except (subprocess.TimeoutExpired, IndexError, ValueError, TypeError):
+        return Sdk("broken", "importing it hangs or ends the interpreter")
+    if found.usable and found.versions.get("neuronx-cc", "").startswith("1.0"):
+        return Sdk("broken", "neuronx-cc is PyPI's placeholder")
+    if found.state != "broken":
+        storage.write_json(kept, asdict(found))
+    return found
+
+
+def tool_path() -> str:
+    """The tracer looks for its compiler on the path, and AWS installs the tools off it."""
+    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), TOOLS])
+
+
+def chips() -> list[dict[str, Any]]:
+    """As `neuron-ls` lists them."""
+    if program := shutil.which("neuron-ls", path=tool_path()):
+        with suppress(subprocess.SubprocessError, ValueError, TypeError):
+            listed = subprocess.run([program, "--json-output"], capture_output=True, timeout=60, check=True)
+            return [chip for chip in json.loads(listed.stdout) if "nc_count" in chip]
+    return []
+
+
+def _target(chip: dict[str, Any]) -> str | None:
+    instance = chip.get("instance_type") or host.read("sys/devices/virtual/dmi/id/product_name")
+    by_name = next((name for name in sorted(datasheets.NEURON, reverse=True) if instance.startswith(name)), None)
+    return by_name or BY_GIBIBYTES.get(round(chip.get("memory_size", 0) / 2**30))
+
+
+def find(target: str | None, lnc: int | None) -> Hardware:
+    """Given a target, it is found without a chip too, for compiling."""
+    present, software = chips(), sdk()
+    if not software.usable:
+        raise Absent(f"{'a chip is here, but' if present else 'no chip is here, and'} {software}", seen=bool(present))
+    overridden = os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE")
+    own = _target(present[0]) if present else None
+    target = target or own or GENERATIONS.get(overridden or "", overridden)
+    if not present and not target:
+        raise Absent(f"{software} is installed, but `neuron-ls` lists no chip; to only compile, set neuron.target")
+    if target not in datasheets.NEURON:
+        raise Absent(
+            f"the chip's kind is unknown; set neuron.target to one of {', '.join(datasheets.NEURON)}", seen=True
+        )
+    if own and datasheets.NEURON[own] != datasheets.NEURON[target]:
+        raise Absent(f"neuron.target is {target}, but the chip here is {own}", seen=True)
+    if target in ONE_PHYSICAL_CORE and lnc not in (None, 1):
+        raise Absent(f"neuron.lnc={lnc}: {target} has no logical cores of two", seen=True)
+    usual = os.environ.get("NEURON_LOGICAL_NC_CONFIG") or (present or [{}])[0].get("logical_neuroncore_config", 2)
+    lnc = 1 if target in ONE_PHYSICAL_CORE else lnc or int(usual)
+    return Hardware(
+        machine=label("aws", target, f"lnc{lnc}", "on" if present else "absent from", host.cpu().machine),
+        device="neuron",
+        description=f"{len(present) or 'no'} {target} chip(s), {lnc} physical core(s) to a logical one; {software}",
+        module=f"flopline.devices.neuron.{software.state}",
+        cache_bytes=0,
+        exclusive=True,
+        peaks=datasheets.NEURON[target].peaks(lnc),
+        facts={"sdk": software.state, "target": target, "lnc": lnc, "versions": software.versions},
+    )

@@ -1,0 +1,70 @@
+"""Neuron under the traced (XLA) SDK: only saved traces run on it, and a call blocks until its output is back."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from flopline.devices.neuron.runtime import Neuron
+from flopline.errors import Unsupported
+
+PROFILED_CALLS = 10  # as in the original; each is a run of the profiler
+WARM_UP_EXECUTIONS = 5
+
+
+class Runtime(Neuron):
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
+    def accept(self, call: Callable[[], Any]) -> None:
+        if not getattr(call, "info", {}).get("traced"):
+            raise Unsupported(
+                "under the traced SDK this kernel would run on the CPU; the native SDK (Neuron 2.33 and later) "
+                "runs torch's own operators"
+            )
+
+    def adopt(self, call: Callable[[], Any], *, singly: bool) -> None:
+        """A call's own time includes both transfers. One that names its binary is timed by the profiler."""
+        self._profiled = hasattr(call, "neff")
+        self.timer = "neuron_profile" if self._profiled else "host_clock"
+        self.single_calls = PROFILED_CALLS if self._profiled else None
+        if self._profiled and not shutil.which("neuron-explorer"):
+            raise Unsupported("device time needs neuron-explorer; install AWS's package aws-neuronx-tools")
+        if self._profiled and len(self.cores) < 2:
+            raise Unsupported("the profiler needs a core of its own; let NEURON_RT_VISIBLE_CORES name two")
+
+    def time(self, call: Any, calls: int) -> tuple[float, Any]:
+        if not self._profiled:
+            return super().time(call, calls)
+        return calls * self._profile(call.neff, call.inputs), call()
+
+    def _profile(self, neff: Path, inputs: list[torch.Tensor]) -> float:
+        last = WARM_UP_EXECUTIONS + 1
+        with tempfile.TemporaryDirectory() as folder:
+            given = []
+            for index, tensor in enumerate(inputs):
+                # As integers of the same width, since .npy has no name for the narrow floats.
+                bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()]
+                np.save(Path(folder, f"input{index}.npy"), tensor.contiguous().view(bits).numpy())
+                given += [f"input{index}", f"input{index}.npy"]
+            counts = [f"--num-exec={last}", f"--profile-nth-exec={last}"]
+            self._explorer(folder, "capture", "-n", neff, "-s", "profile.ntff", *counts, *given)
+            view = ["view", "-n", neff, "-s", f"profile_exec_{last}.ntff", "--output-format=summary-json"]
+            printed = self._explorer(folder, *view)
+        summaries, _ = json.JSONDecoder().raw_decode(printed, printed.index("{"))  # log lines may surround it
+        return max(float(summary["total_time"]) for summary in summaries.values())
+
+    def _explorer(self, folder: str, *arguments: object) -> str:
+        environment = {**os.environ, "NEURON_RT_VISIBLE_CORES": str(self.cores[1])}  # this process holds the first
+        command = ["neuron-explorer", *map(str, arguments)]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise RuntimeError(f"neuron-explorer {arguments[0]} failed: {(done.stderr or done.stdout)[-400:]}")
+        return done.stdout

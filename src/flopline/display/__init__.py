@@ -1,0 +1,1 @@
+"""The building blocks of what people read: units, tables, charts and findings."""

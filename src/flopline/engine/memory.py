@@ -1,0 +1,24 @@
+"""Whether a case fits, judged before any worker tries it."""
+
+from flopline.devices import host
+from flopline.engine.job import Job
+from flopline.engine.measurement import Visit
+from flopline.operations.base import Case
+
+MEMORY_SHARE = 0.8  # of what is available, that the workers of a case may plan to use
+
+
+def room_bytes(job: Job) -> float:
+    return MEMORY_SHARE * (job.hardware.memory_bytes or host.available_memory_bytes())
+
+
+def refusal(job: Job, case: Case) -> Visit | None:
+    room = room_bytes(job)
+    if case.memory_bytes <= room:
+        return None
+    reason = f"needs about {case.memory_bytes / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB can be used"
+    return Visit(status="out_of_memory", reason=reason)
+
+
+def fit_together(job: Job, case: Case, workers: int) -> bool:
+    return not job.hardware.exclusive and workers * case.memory_bytes <= room_bytes(job)

@@ -1,0 +1,77 @@
+"""The linear chain, run eagerly or from a saved trace."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from flopline.devices.neuron import tracing
+from flopline.devices.neuron.tracing import Neuron
+from flopline.families.chain.margins import margins
+from flopline.kernels import Call, torchscript, with_info
+
+
+class Chain(torch.nn.Module):
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, layers: int, *, in_short: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.register_buffer("bias", bias)
+        self.layers, self.in_short = layers, in_short
+
+    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        weight, bias = self.weight, self.bias
+        for _ in range(self.layers):
+            x = torch.nn.functional.linear(x, weight, bias)
+        return margins(x.float()) if self.in_short else x
+
+
+def eager(x: Tensor, weight: Tensor, bias: Tensor | None, *, layers: int) -> Call:
+    return partial(Chain(weight, bias, layers), x)
+
+
+def trace(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    layers: int,
+    compiled: Path,
+    dtype: str = "float32",
+    cast: str | None = None,
+    neuron: Neuron = None,
+    compiler_flags: Sequence[str] = (),
+) -> None:
+    if neuron:
+        arguments = tracing.compiler_arguments(neuron, "tf32" if dtype == "tf32" else cast, compiler_flags)
+        # A Neuron call returns its output to the host, which for the whole of it would take longer than the work.
+        model = tracing.trace(Chain(weight, bias, layers, in_short=True), (x,), compiled, arguments)
+    else:
+        model = torchscript.trace(Chain(weight, bias, layers), x)
+    torchscript.save(model, compiled)
+
+
+def traced(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    layers: int,
+    compiled: Path,
+    neuron: Neuron = None,
+    compiler_flags: Sequence[str] = (),  # named, so that they are stored with the result
+) -> Call:
+    if neuron:
+        return with_info(partial(torchscript.load(compiled), x), traced=True, weights="inlined")
+    model = torchscript.load(compiled, x.device)
+    # Another machine, with other last bits in its random numbers, may have saved it.
+    model.weight.copy_(weight)
+    if bias is not None:
+        model.bias.copy_(bias)
+    # TorchScript profiles the first call and optimises on the second.
+    model(x)
+    return partial(model, x)

@@ -1,0 +1,76 @@
+"""mHC-post. All kernels but TileOPs' write into an output made beforehand, or page faults would be timed."""
+
+import os
+import shutil
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from flopline.errors import Unsupported
+from flopline.kernels import Call, with_info
+
+
+def post(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, out: Tensor) -> Tensor:
+    mixed = h_post[:, :, None] * x_layer_out.float()[:, None, :]
+    return out.copy_(mixed.flatten(1) + x_res.float())
+
+
+def eager(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
+    return partial(post, x_layer_out, h_post, x_res, torch.empty_like(x_res))
+
+
+def compiled(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
+    place = x_res.device.type
+    if place == "cpu" and not shutil.which(os.environ.get("CXX", "g++")):
+        raise Unsupported("torch.compile needs a C++ compiler on the CPU; install g++ or set CXX")
+    if place == "cuda":
+        _need_triton()
+    # torch stops compiling a function after eight shapes, so each case starts afresh.
+    torch.compiler.reset()
+    if place == "neuron":
+        function = torch.compile(post, fullgraph=True, dynamic=False, backend="neuron")
+    else:
+        # One thread compiles, as a pool of compiling processes would still be starting during the timing.
+        function = torch.compile(post, fullgraph=True, dynamic=False, options={"compile_threads": 1})
+    call = partial(function, x_layer_out, h_post, x_res, torch.empty_like(x_res))
+    call()
+    return call
+
+
+def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, *, threads: int | None = None, tune: bool = True) -> Call:
+    if not all(operand.is_contiguous() for operand in (x_layer_out, h_post, x_res)):
+        raise Unsupported("the fused kernel needs contiguous operands")
+    if x_res.device.type == "cpu":
+        from flopline.families.mhc import fused_cpu
+
+        return fused_cpu.fused(x_layer_out, h_post, x_res, threads)
+    if not x_res.is_cuda:
+        raise Unsupported("the fused kernel runs on the CPU and on CUDA; use `compiled`")
+    _need_triton()
+    from flopline.families.mhc import fused_triton
+
+    return fused_triton.fused(x_layer_out, h_post, x_res, tune)
+
+
+def tileops(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, *, tune: bool = True) -> Call:
+    if not x_res.is_cuda or x_res.dtype != torch.bfloat16:
+        raise Unsupported("TileOPs' operator takes bfloat16 on CUDA; use device=cuda")
+    try:
+        from tileops.sequence_modeling import MHCPostFwdOp
+    except ImportError as error:
+        raise Unsupported(f"TileOPs 0.1 cannot be imported ({error}); install Flopline's `tileops` extra") from None
+    if not shutil.which("nvcc"):
+        raise Unsupported("TileOPs compiles with nvcc; install the CUDA Toolkit and put its bin/ on the path")
+    operator = MHCPostFwdOp()
+    if tune:
+        operator.request_tune()
+    call = partial(operator, x_layer_out, h_post, x_res)
+    call()  # compiles and tunes for this shape
+    return with_info(call, tuned=tune)
+
+
+def _need_triton() -> None:
+    if not find_spec("triton"):
+        raise Unsupported("Triton is not installed; install Flopline's `cuda` extra")

@@ -1,0 +1,145 @@
+"""Reading the positions of a matrix's non-zeros from any supported file, pruning by magnitude if asked."""
+
+import gzip
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import SEEK_END, BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import io, sparse
+
+from flopline.errors import BadInput
+from flopline.families.sparse.datasets import layout, smtx
+from flopline.families.sparse.datasets.layout import Stored
+
+MAX_DENSE_ELEMENTS = 2**30  # of one tensor of a checkpoint; the largest output layers have about as many
+MAX_NPZ_BYTES = 24 * layout.MAX_NNZ + 8 * layout.MAX_SIDE  # unpacked
+MAX_HEADER, MAX_LINE = 2**22, 256  # characters of Matrix Market text
+LOOKED_UP = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bias")  # rows are read, not multiplied
+DAMAGE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    OverflowError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def read(stored: Stored) -> smtx.Pattern:
+    kind = layout.format_of(stored.path) or ".smtx"
+    if kind == ".smtx":
+        return smtx.read(stored.path)
+    readers = {".safetensors": _tensor, ".npz": _npz}
+    try:
+        values = readers.get(kind, _matrix_market)(stored)
+    except DAMAGE as error:
+        raise BadInput(f"{stored.path} cannot be read as {kind}: {' '.join(str(error).split())}") from None
+    if values.dtype.kind == "c":
+        raise BadInput(f"{stored.path} holds complex numbers; only real matrices can be measured")
+    if stored.sparsity is not None and not sparse.issparse(values):
+        values = _largest(values.reshape(-1), values.size, stored.sparsity).reshape(values.shape)
+    rows, cols = values.shape
+    _within_limits(rows, cols, values.nnz if sparse.issparse(values) else int(np.count_nonzero(values)), stored)
+    matrix = sparse.csr_array(values)
+    matrix.sum_duplicates()
+    if stored.sparsity is not None:
+        matrix.data = _largest(matrix.data, rows * cols, stored.sparsity)
+    matrix.eliminate_zeros()
+    return smtx.Pattern(rows, cols, matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32))
+
+
+def _largest(values: Any, elements: int, sparsity: float) -> Any:
+    """Which values stay. Among equals the first do, so that the count is exact."""
+    keep = round(elements * (1 - sparsity))
+    if keep >= np.count_nonzero(values) or not keep:
+        return (values != 0) & bool(keep)
+    sizes = np.nan_to_num(np.abs(values.astype(np.promote_types(values.dtype, np.float32))), nan=np.inf)
+    least = np.partition(sizes, -keep)[-keep]
+    stay = sizes > least
+    stay[np.flatnonzero(sizes == least)[: keep - np.count_nonzero(stay)]] = True
+    return stay
+
+
+def _within_limits(rows: int, cols: int, nnz: int, stored: Stored) -> None:
+    layout.checked_header(rows, cols, min(nnz, rows * cols), f"{stored.path} {stored.tensor or ''}".strip())
+
+
+def _matrix_market(stored: Stored) -> Any:
+    opener: Any = gzip.open if stored.path.suffix.lower() == ".gz" else open
+    with opener(stored.path, "rt", encoding="utf-8-sig", errors="replace") as text:
+        # Through memory: SciPy knows no byte-order mark, and on a text stream it can loop for ever.
+        head = text.read(MAX_HEADER)
+        rows, cols, entries, *_ = io.mminfo(BytesIO(head.encode()))
+        if entries > layout.MAX_NNZ:
+            raise BadInput(f"{stored.path}: its {entries:,} entries are beyond the limit of {layout.MAX_NNZ:,}")
+        _within_limits(rows, cols, entries, stored)
+        whole = BytesIO(head.encode())
+        whole.seek(0, SEEK_END)
+        while piece := text.read(MAX_HEADER):
+            whole.write(piece.encode())
+            if whole.tell() > MAX_HEADER + MAX_LINE * entries:
+                raise ValueError(f"it is far longer than its {entries:,} entries need")
+    whole.write(b"\n")  # SciPy reads past the end of a last line that has none
+    whole.seek(0)
+    return io.mmread(whole)
+
+
+def _npz(stored: Stored) -> Any:
+    with zipfile.ZipFile(stored.path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
+            raise BadInput(f"{stored.path} is too large for the limit of {layout.MAX_NNZ:,} non-zeros")
+    matrix = sparse.load_npz(stored.path)
+    if matrix.ndim != 2:
+        raise ValueError(f"it has {matrix.ndim} dimension(s), not 2")
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # loading does not look at the indices
+    return matrix
+
+
+@contextmanager
+def _checkpoint(path: Path) -> Iterator[Any]:
+    try:
+        import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
+        from safetensors import SafetensorError, safe_open
+    except ImportError:
+        raise BadInput(f"{path}: reading a checkpoint needs the `models` extra: pip install '.[models]'") from None
+    try:
+        with safe_open(path, framework="numpy") as opened:
+            yield opened
+    except (SafetensorError, AttributeError, TypeError) as error:
+        raise BadInput(f"{path} cannot be read as safetensors: {error}") from None
+
+
+def weight_names(path: Path) -> list[str]:
+    """A checkpoint's tensors that a network multiplies by: no biases, masks, counters or embeddings."""
+    names = []
+    with _checkpoint(path) as opened:
+        for name in sorted(opened.keys()):
+            tensor = opened.get_slice(name)
+            shape, floating = tensor.get_shape(), "F" in tensor.get_dtype()
+            is_matrix = len(shape) >= 2 and shape[0] > 1 and np.prod(shape[1:]) > 1
+            if (
+                is_matrix
+                and (floating or tensor.get_dtype() == "I8")
+                and not (len(shape) == 2 and LOOKED_UP.search(name))
+            ):
+                names.append(name)
+    return names
+
+
+def _tensor(stored: Stored) -> Any:
+    """A convolution's weight is flattened, as for im2col."""
+    with _checkpoint(stored.path) as opened:
+        if np.prod(opened.get_slice(stored.tensor).get_shape()) > MAX_DENSE_ELEMENTS:
+            raise BadInput(f"{stored.path}: {stored.tensor} has more than {MAX_DENSE_ELEMENTS:,} elements")
+        values = opened.get_tensor(stored.tensor)
+    return values.reshape(len(values), -1).astype(np.float32 if values.itemsize < 8 else np.float64, copy=False)

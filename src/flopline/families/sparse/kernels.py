@@ -1,0 +1,117 @@
+"""The sparse kernels and the dense baseline.
+
+Converting a pruned operand to the library's format is preparation. Every kernel allocates its output in the
+call, as SciPy cannot do otherwise, and leaves it in the library's own format.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from flopline.errors import Unsupported
+from flopline.kernels import Call, with_info
+
+
+def dense(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
+    left, right = a.to_dense(), b.to_dense()
+    if grad is None:
+        return partial(torch.matmul, left, right)
+    gradients = _forward_and_backward(torch.matmul, left, right, lambda out: grad)
+    # Training a pruned layer densely must mask its gradient, or the zeros grow back.
+    masks = [(x != 0).to(x.dtype) if given.is_sparse_csr else None for x, given in ((left, a), (right, b))]
+    return lambda: tuple(g if mask is None else g.mul_(mask) for g, mask in zip(gradients(), masks, strict=True))
+
+
+def torch_csr(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
+    if grad is None:
+        return partial(torch.matmul, a, b)
+    if b.is_sparse_csr:
+        raise Unsupported("torch has a backward pass for sparse@sparse only in COO; see torch_coo")
+    return _forward_and_backward(_sparse_mm, a, b, lambda out: grad)
+
+
+def torch_coo(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
+    left, right = (x.to_sparse_coo().coalesce() if x.is_sparse_csr else x for x in (a, b))
+    if grad is None:
+        return partial(_sparse_mm, left, right)
+    return _forward_and_backward(
+        _sparse_mm, left, right, lambda out: grad.sparse_mask(out.detach()) if out.is_sparse else grad
+    )
+
+
+def scipy_csr(a: Tensor, b: Tensor) -> Call:
+    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
+        raise Unsupported("SciPy multiplies only float32 and float64, on the CPU")
+    left, right = _for_scipy(a), _for_scipy(b)
+    return lambda: left @ right
+
+
+def tiled(a: Tensor, b: Tensor, *, threads: int | None = None) -> Call:
+    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
+        raise Unsupported("the tiled kernel multiplies only float32 and float64, on the CPU")
+    from flopline.families.sparse.tuned import (
+        spgemm,
+        spmm,  # only this kernel's worker pays for importing numba
+    )
+    from flopline.kernels import jit
+
+    if b.is_sparse_csr:
+        call = spgemm.prepare(a, b, jit.usable_threads(threads))
+    else:
+        multiply, tiling = spmm.prepare(a, b.shape[1] if b.dim() == 2 else 1, jit.usable_threads(threads))
+        shape, new_empty = (len(a), *b.shape[1:]), b.new_empty
+
+        def call() -> Tensor:
+            dense, out = b.contiguous(), new_empty(shape)
+            multiply(dense.data_ptr(), out.data_ptr())
+            return out
+
+        with_info(call, **tiling)
+    call()  # compiles, or loads from the cache
+    return call
+
+
+def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:
+    """The form that sparse tensor cores multiply: two values kept of every four along a row."""
+    if not two_four or b.is_sparse_csr or b.dim() != 2:
+        raise Unsupported("it is for spmm with matrices pruned 2:4; see sparse=two_four")
+    if not a.is_cuda or torch.cuda.get_device_capability(a.device) < (8, 0):
+        raise Unsupported("2:4 sparsity needs CUDA, on Ampere or later")
+    if a.dtype not in (torch.float16, torch.bfloat16):
+        raise Unsupported("torch's 2:4 form is measured in float16 and bfloat16; set sparse.dtype")
+    try:
+        compressed = torch.sparse.to_sparse_semi_structured(a.to_dense())
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # its library is absent, or a side is not a multiple of that library's tile
+        raise Unsupported(str(error)) from None
+    return with_info(partial(torch.mm, compressed, b), library=type(compressed).__name__)
+
+
+def _for_scipy(x: Tensor) -> Any:
+    if not x.is_sparse_csr:
+        return x.numpy()
+    return csr_array((x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy()), shape=x.shape)
+
+
+def _sparse_mm(a: Tensor, b: Tensor) -> Tensor:
+    # torch.sparse.mm, whose gradient stays sparse, refuses a vector.
+    out: Tensor = torch.sparse.mm(a, b) if b.dim() == 2 else torch.sparse.mm(a, b[:, None])[:, 0]
+    return out
+
+
+def _forward_and_backward(
+    multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, grad_of: Callable[[Tensor], Tensor]
+) -> Call:
+    a, b = a.detach().requires_grad_(), b.detach().requires_grad_()
+
+    def call() -> tuple[Tensor, ...]:
+        out = multiply(a, b)
+        # Unlike backward(), this does not add to the gradients of earlier calls.
+        return torch.autograd.grad(out, (a, b), grad_of(out))
+
+    return call

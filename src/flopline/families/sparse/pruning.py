@@ -1,0 +1,137 @@
+"""When pruning pays: break-even sparsities for each layer shape, and for whole networks."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+from flopline.display.tables import figure, marked, table_text
+from flopline.families.sparse.datasets.layout import level_of
+from flopline.results.record import Result
+from flopline.results.speedups import BASELINES, Speedup, baselines, speedup
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """One kernel on one layer shape, or on all the measured layers of a network."""
+
+    place: str
+    operation: str
+    subject: str  # the shape, or the network
+    kernel: str
+    labels: tuple[str, ...]
+    speedups: dict[float, Speedup]  # over dense, by sparsity
+    layers: int = 1
+
+    @property
+    def break_even(self) -> float | None:
+        """The lowest measured sparsity from which the kernel beats dense at every one above."""
+        found = None
+        for sparsity in sorted(self.speedups, reverse=True):
+            if self.speedups[sparsity].ratio <= 1:
+                break
+            found = sparsity
+        return found
+
+    @property
+    def answer(self) -> str:
+        if (sparsity := self.break_even) is None:
+            return "never"
+        return f"{100 * sparsity:.3g}%" + " (within the noise)" * (self.speedups[sparsity].low <= 1)
+
+
+def _operation(result: Result) -> str:
+    case = result.case
+    variant = "+backward" * bool(case.get("backward")) + " 2:4" * bool(case.get("two_four"))
+    return f"{case.get('op')}{variant}, {case.get('dtype')}"
+
+
+def _rivals(results: Sequence[Result]) -> list[tuple[Result, Result]]:
+    sparse = [result for result in results if result.family == "sparse"]
+    pairs = zip(sparse, baselines(sparse), strict=True)
+    return [(r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINES["sparse"]]
+
+
+def _usual_first(group: tuple[Any, object]) -> Any:
+    place, operation, *rest = group[0]
+    return place, "backward" in operation, not operation.startswith("spmm"), operation, *rest
+
+
+def _sparsity(result: Result) -> float:
+    return round(float(1 - result.case["nnz"] / (result.case["m"] * result.case["k"])), 2)
+
+
+def by_shape(results: Sequence[Result]) -> list[Pruned]:
+    """Layers of one shape count together, by their geometric mean."""
+    groups: dict[tuple[str, str, tuple[int, ...], str, tuple[str, ...]], dict[float, list[Speedup]]]
+    groups = defaultdict(lambda: defaultdict(list))
+    for result, dense in _rivals(results):
+        shape = tuple(result.case[side] for side in "mkn")
+        key = (result.place, _operation(result), shape, result.kernel, tuple(result.labels))
+        groups[key][_sparsity(result)].append(speedup([result], [dense]))
+    return [
+        Pruned(place, operation, "{}x{}, n={}".format(*shape), kernel, labels, _means(levels))
+        for (place, operation, shape, kernel, labels), levels in sorted(groups.items(), key=_usual_first)
+    ]
+
+
+def _means(levels: Mapping[float, Sequence[Speedup]]) -> dict[float, Speedup]:
+    return {
+        sparsity: Speedup(*map(geometric_mean, zip(*found, strict=True))) for sparsity, found in sorted(levels.items())
+    }
+
+
+def by_network(results: Sequence[Result]) -> list[Pruned]:
+    """All dense times over all sparse times, of the layers that were measured at every level of pruning."""
+    groups: dict[tuple[str, str, str, str, tuple[str, ...]], dict[float | None, dict[Hashable, tuple[Result, Result]]]]
+    groups = defaultdict(lambda: defaultdict(dict))
+    for result, dense in _rivals(results):
+        network, level, layer = level_of(result.case["matrix"])
+        key = (result.place, _operation(result), network or "the given matrices", result.kernel, tuple(result.labels))
+        groups[key][0.5 if result.case.get("two_four") else level][layer, result.case["n"]] = result, dense
+    found = []
+    for key, levels in sorted(groups.items(), key=_usual_first):
+        common = set.intersection(*map(set, levels.values()))
+        speedups = {}
+        for level, layers in levels.items():
+            chosen = [pair for layer, pair in layers.items() if layer in common or not common]
+            ours, dense_ones = zip(*chosen, strict=True)
+            actual = 1 - sum(r.case["nnz"] for r in ours) / sum(r.case["m"] * r.case["k"] for r in ours)
+            speedups[round(actual, 2) if level is None else level] = speedup(ours, dense_ones)
+        found.append(Pruned(*key, dict(sorted(speedups.items())), len(common) or max(map(len, levels.values()))))
+    return found
+
+
+def shape_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
+    """The break-even of each kernel, side by side."""
+    kernels, several = list(dict.fromkeys(row.kernel for row in rows)), len({row.place for row in rows}) > 1
+    lines: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        lines[(*[row.place] * several, row.operation, marked(row.subject, row.labels))][row.kernel] = row.answer
+    cells = [[*key, *(answers.get(kernel, "") for kernel in kernels)] for key, answers in lines.items()]
+    return [*["machine"] * several, "operation", "layer shape", *(f">{kernel}" for kernel in kernels)], cells
+
+
+def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
+    levels, several = sorted({level for row in rows for level in row.speedups}), len({row.place for row in rows}) > 1
+    cells = [
+        [
+            *[row.place] * several,
+            *(row.operation, marked(row.subject, row.labels), str(row.layers), row.kernel),
+            *(f"{figure(row.speedups[level].ratio)}x" if level in row.speedups else "" for level in levels),
+            row.answer,
+        ]
+        for row in rows
+    ]
+    titles = ["operation", "network", ">layers", "kernel", *(f">{100 * level:.3g}%" for level in levels)]
+    return [*["machine"] * several, *titles, ">beats dense from"], cells
+
+
+def text(results: Sequence[Result]) -> str:
+    if not (shapes := by_shape(results)):
+        return ""
+    return (
+        f"\nThe sparsity from which each kernel beats dense, among those measured:\n{table_text(*shape_table(shapes))}"
+        f"\nSpeed-up over dense, with the layers' times added up:\n{table_text(*network_table(by_network(results)))}"
+    )

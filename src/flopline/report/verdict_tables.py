@@ -1,0 +1,97 @@
+"""Verdicts as text for a terminal, or as Markdown for a pull request."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from flopline.display.tables import duration, printable, table_text
+from flopline.results.verdicts import REGRESSIONS, Verdict
+
+MAX_ROWS = 40  # of each harmless verdict; regressions are always listed
+MAX_COMMANDS = 10
+
+
+def text(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, *, everything: bool = False) -> str:
+    shown = _shown(verdicts, everything)
+    columns = _columns(shown)
+    lines = [*map(printable, notes), "", table_text(list(columns), zip(*columns.values(), strict=True))]
+    if commands := _commands(verdicts, everything):
+        lines += ["To settle the unclear:", *(f"  {printable(command)}" for command in commands), ""]
+    return "\n".join([*lines, _tally(verdicts, len(shown), threshold), ""]).lstrip("\n")
+
+
+def markdown(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, *, everything: bool = False) -> str:
+    shown = _shown(verdicts, everything)
+    columns = _columns(shown)
+    plain = ("verdict", ">base", ">new", ">machine's drift", ">new/base", ">interval")
+    rows = [
+        [title.lstrip(">") for title in columns],
+        ["--:" if title.startswith(">") else ":--" for title in columns],
+        *zip(
+            *(
+                cells if title in plain else [_code(c).replace("|", "\\|") for c in cells]
+                for title, cells in columns.items()
+            ),
+            strict=True,
+        ),
+    ]
+    parts = [
+        f"**{_tally(verdicts, len(shown), threshold)}**",
+        "\n".join(f"- {_code(note)}" for note in notes),
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+    ]
+    if commands := _commands(verdicts, everything):
+        parts += ["To settle the unclear:", "\n".join(f"    {printable(command)}" for command in commands)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _code(words: str) -> str:
+    """A code span, in which neither markup nor a mention has any effect."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", words)), default=0))
+    return f"{fence} {printable(words)} {fence}" if words else ""
+
+
+def _shown(verdicts: Sequence[Verdict], everything: bool) -> list[Verdict]:
+    seen: Counter[str] = Counter()
+    shown = []
+    for verdict in verdicts:
+        seen[verdict.verdict] += 1
+        if everything or verdict.verdict in REGRESSIONS or seen[verdict.verdict] <= MAX_ROWS:
+            shown.append(verdict)
+    return shown
+
+
+def _columns(verdicts: Sequence[Verdict]) -> dict[str, list[str]]:
+    def if_varied(cells: list[str]) -> list[str]:
+        return cells if len(set(cells)) > 1 else []
+
+    columns = {
+        "verdict": [str(v.verdict) for v in verdicts],
+        "machine": if_varied([v.machine for v in verdicts]),
+        ">threads": if_varied([str(v.threads) for v in verdicts]),
+        "job": if_varied([v.job for v in verdicts]),
+        "case": [f"{v.family} {v.name}" for v in verdicts],
+        "kernel": [v.kernel for v in verdicts],
+        ">base": [duration(v.base_seconds) for v in verdicts],
+        ">new": [duration(v.new_seconds) for v in verdicts],
+        ">machine's drift": [f"{ratio:.2f}" if (ratio := v.details.get("machine_ratio")) else "" for v in verdicts],
+        ">new/base": [f"{v.ratio:.3f}" if v.ratio else "" for v in verdicts],
+        ">interval": [
+            f"{v.low:.3f} to {v.high:{'.3f' if v.high < 100 else '.3g'}}" if v.low and v.high else "" for v in verdicts
+        ],
+        "notes": ["; ".join(filter(None, [*v.labels, v.reason])) for v in verdicts],
+    }
+    return {title: cells for title, cells in columns.items() if any(cells)}
+
+
+def _commands(verdicts: Sequence[Verdict], everything: bool) -> list[str]:
+    commands = list(dict.fromkeys(verdict.settle for verdict in verdicts if verdict.settle))
+    if everything or len(commands) <= MAX_COMMANDS:
+        return commands
+    return [*commands[:MAX_COMMANDS], f"# and {len(commands) - MAX_COMMANDS:,} more, which --all shows"]
+
+
+def _tally(verdicts: Sequence[Verdict], shown: int, threshold: float) -> str:
+    counts = ", ".join(f"{count:,} {word}" for word, count in Counter(v.verdict for v in verdicts).items())
+    hidden = f"; {len(verdicts) - shown:,} not listed, which --all shows" if shown < len(verdicts) else ""
+    return f"{counts} (threshold {100 * threshold:g}%{hidden})"

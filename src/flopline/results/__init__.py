@@ -1,0 +1,1 @@
+"""Results and verdicts: their records, and storing, merging and comparing them."""

@@ -1,0 +1,77 @@
+"""Finding stored results: in a file, in a folder, or in a repository's metrics/ at some revision."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from flopline import git
+from flopline.errors import BadInput
+from flopline.results.record import Result, parse_results, read_results
+
+CASES = "metrics/cases"
+RESULTS = "results.jsonl"
+
+
+@dataclass(frozen=True)
+class Stored:
+    title: str
+    results: list[Result]
+    commit: str | None = None  # if they were read from Git
+
+
+def load(given: str | None, root: Path) -> Stored:
+    """A file or a folder, or else a revision of the repository at `root`. None is that repository's workspace."""
+    if given is None:
+        if not (root / CASES).is_dir():
+            raise BadInput(f"there is no {CASES} here; run `dvc repro` first, or name a folder of results")
+        return Stored("the workspace", _read(root / CASES))
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own fails on a name such as ~old)
+    if path.is_file():
+        return Stored(given, _some(read_results(path), given))
+    if path.is_dir() and any(result_files(path)):
+        return Stored(given, _read(path))
+    if commit := git.commit(root, given):
+        return Stored(given, _some(at_commit(root, commit), f"{CASES} of revision {given}"), commit)
+    if path.is_dir():
+        unfinished = "; its run is unfinished, so run the same command again" * any(path.glob("journal*"))
+        raise BadInput(f"{given} holds no results{unfinished}")
+    raise BadInput(f"{given} is neither a file, a folder nor a Git revision")
+
+
+def result_files(folder: Path) -> Iterator[Path]:
+    """Of a run's folder, a repository, any level of its metrics/, or a folder of runs' folders."""
+    if (folder / RESULTS).is_file():
+        yield folder / RESULTS
+        return
+    cases = next((place for place in (folder / CASES, folder / "cases") if place.is_dir()), None)
+    by_family = cases or "cases" in folder.resolve().parts[-2:]
+    yield from sorted((cases or folder).rglob("*.jsonl") if by_family else folder.glob(f"*/{RESULTS}"))
+
+
+def at_commit(root: Path, commit: str) -> list[Result]:
+    files = {path: blob for path, blob in git.files(root, commit, CASES).items() if path.endswith(".jsonl")}
+    contents = zip(files, git.blobs(root, list(files.values())), strict=True)
+    return merged([result for path, content in contents for result in parse_results(content, f"{commit[:8]}:{path}")])
+
+
+def merged(results: Sequence[Result]) -> list[Result]:
+    """Each measurement once. Of two that differ in no setting, the newer stays."""
+    newest: dict[object, Result] = {}
+    for result in results:
+        identity = (result.key, result.job, str(result.options), result.protocol.get("cache"))
+        if identity not in newest or newest[identity].measured_at <= result.measured_at:
+            newest[identity] = result
+    return list(newest.values())
+
+
+def _read(folder: Path) -> list[Result]:
+    files = list(result_files(folder))
+    results = _some([result for file in files for result in read_results(file)], str(folder))
+    return merged(results) if len(files) > 1 else results
+
+
+def _some(results: list[Result], name: str) -> list[Result]:
+    if not results:
+        raise BadInput(f"{name} holds no results")
+    return results

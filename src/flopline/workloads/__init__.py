@@ -1,0 +1,1 @@
+"""GEMM shapes from users' files and from models' configs."""

@@ -1,0 +1,144 @@
+"""The child process: builds a model without weights, runs it, and prints its GEMMs as JSON."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import torch
+import transformers
+
+from flopline.errors import BadInput
+from flopline.families.gemm.cases import ModelSettings
+from flopline.workloads.models import config as configs
+from flopline.workloads.models import nearby
+from flopline.workloads.models.record import Layout, Recorder, with_backward
+from flopline.workloads.models.spec import Gemm, Traced, Variant
+
+USUAL_SEQ = 512
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by the version of transformers, and the model
+DTYPE = torch.bfloat16  # the only type that the grouped product takes
+
+# Making a mask may read values, which the meta device lacks. Most models take a ready one, which for a single
+# token fits a cache of any length; the others are tried in turn.
+Mask = Callable[[int, int, int], torch.Tensor | None]
+MASKS: tuple[Mask, ...] = (
+    lambda batch, tokens, _: torch.zeros(batch, 1, tokens, tokens, dtype=DTYPE, device="meta"),
+    lambda batch, _, context: torch.ones(batch, context, dtype=torch.long, device="meta"),
+    lambda *_: None,
+)
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    request = json.load(sys.stdin)
+    file, with_variants = request.pop("file"), request.pop("with_variants")
+    try:
+        traced = _traced(ModelSettings(**request), file, with_variants)
+    except BadInput as error:
+        sys.exit(" ".join(str(error).split()))
+    except Exception as error:  # whatever a model's code raises about its config
+        sys.exit(f"transformers cannot build or run it: {type(error).__name__}: {' '.join(str(error).split())[:400]}")
+    print("\n" + json.dumps(asdict(traced)))
+
+
+def _traced(settings: ModelSettings, file: str | None, with_variants: bool) -> Traced:
+    fields, notes = configs.load(settings.config, file)
+    config = configs.make(fields)
+    has_experts, nested = configs.check_experts(fields), bool(notes)
+    longest = configs.size(config, "max_position_embeddings") or USUAL_SEQ
+    seq = settings.seq or min(USUAL_SEQ, longest)
+    model, gemms, more = _run(config, settings, seq, nested)
+    if has_experts and not any("expert" in gemm.name or "moe" in gemm.name for gemm in gemms):
+        raise BadInput("the config has experts, but the model that transformers builds from it runs none")
+    variants = []
+    for what, change in nearby.changes(config, settings.tp) if with_variants else ():
+        with suppress(Exception):  # a size that this architecture does not allow
+            _, changed, _ = _run(configs.make({**fields, **change}), settings, seq, nested)
+            words = ", ".join(
+                f"{name} {configs.size(config, name) or 'unset'} -> {size}" for name, size in change.items()
+            )
+            variants += [Variant(what, words, changed)] * (changed != gemms)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    return Traced(
+        type(model).__name__, parameters, seq, gemms, variants, notes + more + configs.defaults_used(fields, config)
+    )
+
+
+def _build(config: Any) -> Any:
+    kind = configs.model_class(config)
+    config._attn_implementation = "eager"
+    with torch.device("meta"):
+        model = kind._from_config(config, dtype=DTYPE, attn_implementation="eager").eval()
+    if any("expert" in name for name, _ in model.named_modules()):
+        with suppress(ValueError, AttributeError):  # one with a loop of its own then fails in its forward pass
+            model.set_experts_implementation("grouped_mm")
+    if "input_ids" not in inspect.signature(model.forward).parameters:
+        raise BadInput(f"{kind.__name__} takes no tokens; only text decoders and encoders are covered")
+    return model
+
+
+def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tuple[Any, list[Gemm], list[str]]:
+    heads = configs.size(config, "num_attention_heads") or settings.tp
+    if heads % settings.tp:
+        raise BadInput(f"its {heads} attention heads cannot be split over {settings.tp} devices")
+    head_size = configs.size(config, "head_dim") or getattr(config, "hidden_size", 0) // heads
+    vocabulary, key_heads = getattr(config, "vocab_size", 0), configs.size(config, "num_key_value_heads") or heads
+    model, chosen = _build(config), configs.size(config, "num_experts_per_tok") or 1
+    recorder = Recorder(model, Layout(settings.tp, vocabulary, key_heads * head_size, head_size, chosen))
+    decoding = settings.phase == "decode"
+    errors = []
+    for mask in MASKS:
+        try:
+            with torch.no_grad():
+                cache = _cache_of(model, settings.batch, seq - 1, mask) if decoding else None
+                recorder.reset()
+                with recorder:
+                    tokens = 1 if decoding else seq
+                    _forward(model, settings.batch, tokens, seq, mask, cache=cache, use_cache=decoding)
+            if decoding and recorder.gemms()[0].m != settings.batch:
+                raise ValueError("the mask was taken for the input, so more than one token ran")
+            break
+        except (RuntimeError, ValueError, IndexError) as error:
+            errors.append(error)
+    else:
+        raise errors[0]
+    gemms = recorder.gemms()
+    if needs_head and model.get_output_embeddings() is None:
+        tokens *= settings.batch
+        gemms.append(Gemm("lm_head", 1, tokens, config.hidden_size, -(-vocabulary // settings.tp), 1, "nt"))
+    if not gemms:
+        raise BadInput("the model multiplies no matrices")
+    notes = ["Its convolutions are not counted."] * recorder.convolutions
+    return model, with_backward(gemms) if settings.phase == "train" else gemms, notes
+
+
+def _cache_of(model: Any, batch: int, tokens: int, mask: Mask) -> Any:
+    if getattr(model.config, "is_encoder_decoder", False):
+        raise BadInput("decode is covered only for models that are a decoder alone; use prefill or train")
+    output = _forward(model, batch, tokens or 1, tokens or 1, mask, use_cache=True)
+    cache = next((output[name] for name in CACHE_NAMES if output.get(name) is not None), None)
+    if cache is None:
+        raise BadInput(f"{type(model).__name__} keeps no cache, so it has no decode phase; use prefill or train")
+    return cache if tokens else None
+
+
+def _forward(
+    model: Any, batch: int, tokens: int, context: int, make_mask: Mask, cache: Any = None, **given: Any
+) -> Any:
+    ids = torch.zeros(batch, tokens, dtype=torch.long, device="meta")
+    mask = make_mask(batch, tokens, context)
+    given |= {"input_ids": ids, "attention_mask": mask}
+    if getattr(model.config, "is_encoder_decoder", False):
+        given |= {"decoder_input_ids": ids, "decoder_attention_mask": mask}
+    accepted = inspect.signature(model.forward).parameters
+    if cache is not None:
+        if not (names := [name for name in CACHE_NAMES if name in accepted]):
+            raise BadInput(f"{type(model).__name__} takes its cache under an unknown name; use prefill or train")
+        given[names[0]] = cache
+    return model(
+        **{name: value for name, value in given.items() if name in accepted or (name == "use_cache" and value)}
+    )

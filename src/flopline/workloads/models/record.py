@@ -1,0 +1,140 @@
+"""Recording the matmuls of a forward pass, as one device of a tensor-parallel group would run them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from flopline.errors import BadInput
+from flopline.workloads.models.spec import Gemm
+
+OPERANDS_FROM = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_grouped_mm": 0, "grouped_mm_fallback": 0}
+POSITIONS = re.compile(r"rotary|rope", re.IGNORECASE)  # an outer product of angles, made once
+# Every device of a group computes these whole: routers, and the low-rank projections of latent attention.
+REPLICATED = re.compile(r"(^|[._])(router|gate)$|router\.|_a_proj")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What decides how a model is split."""
+
+    degree: int
+    vocabulary: int
+    key_value_width: int
+    head_size: int
+    experts_per_token: int
+
+
+class Recorder(TorchDispatchMode):
+    """Splits as Megatron does: a product of whole inputs by its columns, and the next one by its rows."""
+
+    def __init__(self, model: torch.nn.Module, layout: Layout) -> None:
+        super().__init__()
+        self.layout = layout
+        self.calls: Counter[tuple[str, int, int, int, int, str]] = Counter()
+        self.convolutions = False
+        self._weights = {id(weight) for weight in model.parameters()}
+        self._path: list[list[Any]] = [["", 0]]  # each running module's name, and its count of products so far
+        for name, module in model.named_modules():
+            short = re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name).removeprefix(f"{getattr(model, 'base_model_prefix', '')}.")
+            module.register_forward_pre_hook(partial(self._enter, short), with_kwargs=True)
+            module.register_forward_hook(self._leave)
+
+    def reset(self) -> None:
+        self.calls.clear()
+        del self._path[1:]
+
+    def _enter(self, name: str, _: object, *inputs: Any) -> None:
+        self._path.append([name, 0])
+        for tensor in tree_leaves(inputs) if name.endswith("*") else ():
+            if isinstance(tensor, Tensor):  # between layers, every device holds everything
+                vars(tensor)["split_up"] = False
+
+    def _leave(self, *_: object) -> None:
+        self._path.pop()
+
+    def gemms(self) -> list[Gemm]:
+        return [
+            Gemm(name, batch, m, k, n, count, layout) for (name, batch, m, k, n, layout), count in self.calls.items()
+        ]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator, inputs = (
+            func.overloadpacket.__name__,
+            [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)],
+        )
+        split = any(getattr(x, "split_up", False) for x in inputs)
+        self.convolutions |= operator == "convolution"
+        output = func(*args, **kwargs or {})
+        if operator in OPERANDS_FROM and not POSITIONS.search(self._path[-1][0]):
+            split = self._note(*args[OPERANDS_FROM[operator] :][:2], grouped="grouped" in operator)
+        from_weights = bool(inputs) and all(self._is_weight(x) for x in inputs)
+        for tensor in tree_leaves(output):
+            if isinstance(tensor, Tensor):
+                vars(tensor).update(split_up=split, from_weights=from_weights)
+        return output
+
+    def _is_weight(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._weights or getattr(tensor, "from_weights", False)
+
+    def _note(self, a: Tensor, b: Tensor, *, grouped: bool) -> bool:
+        """Count one product, and say whether its output is split over the devices."""
+        module, earlier = self._path[-1]
+        self._path[-1][1] += 1
+        (m, k), n, batch = a.shape[-2:], b.shape[-1], len(a) if a.dim() == 3 else 1
+        layout = "".join("t" if x.stride(-1) != 1 and x.stride(-2) == 1 else "n" for x in (a, b))
+        name, split = module, getattr(a, "split_up", False)
+        if b.dim() == a.dim() == 3 and "expert" in module and self._is_weight(b):
+            grouped, m = True, m * self.layout.experts_per_token  # its code sends every token to every expert
+        if not grouped and not self._is_weight(b) and not self._is_weight(a):
+            name = f"{module} ({('scores', 'values')[earlier % 2]})"
+            batch = self._share(batch, name, "batch of heads") if split or getattr(b, "split_up", False) else batch
+            layout = "n" + ("t", "n")[earlier % 2]  # eager attention copies its operands; real kernels do not
+        else:
+            name += f" ({('up', 'down')[earlier % 2]})" if b.dim() == 3 else ""
+            k, n, split = self._split_weight(name, k, n, split)
+        # Tokens are spread over the experts as evenly as they can be.
+        rows, extra = divmod(m, len(b)) if grouped else (m, 0)
+        for size, count in ((rows + 1, extra), (rows, len(b) - extra if grouped else 1)):
+            if size and count and k and n:
+                self.calls[name, 1 if grouped else batch, size, k, n, layout] += count
+        return split
+
+    def _split_weight(self, name: str, k: int, n: int, split: bool) -> tuple[int, int, bool]:
+        layout = self.layout
+        if "*" not in name:
+            return k, -(-n // layout.degree) if n == layout.vocabulary else n, False
+        if split:
+            return self._share(k, name, "input width"), n, False
+        if REPLICATED.search(name):
+            return k, n, False
+        if n == layout.key_value_width and n < layout.degree * layout.head_size and re.search(r"[kv]_proj$", name):
+            return k, layout.head_size, True  # with fewer key heads than devices, each keeps a copy of one
+        return k, self._share(n, name, "output width"), True
+
+    def _share(self, size: int, name: str, what: str) -> int:
+        if size % self.layout.degree:
+            raise BadInput(f"the {what} of {name}, {size}, cannot be split over {self.layout.degree} devices")
+        return size // self.layout.degree
+
+
+def with_backward(gemms: list[Gemm]) -> list[Gemm]:
+    """Each product has two more in the backward pass, with an operand transposed."""
+    flip = {"n": "t", "t": "n"}
+    found = []
+    for g in gemms:
+        a, b = g.layout[0], g.layout[1]
+        # A transposed operand's gradient is computed transposed, so that it is stored as the operand is.
+        of_right = (g.n, g.m, g.k, g.count, "t" + a) if b == "t" else (g.k, g.m, g.n, g.count, flip[a] + "n")
+        found += [
+            g,
+            Gemm(f"{g.name} (input gradient)", g.batch, g.m, g.n, g.k, g.count, "n" + flip[b]),
+            Gemm(f"{g.name} (weight gradient)", g.batch, *of_right),
+        ]
+    return found

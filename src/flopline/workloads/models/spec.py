@@ -1,0 +1,92 @@
+"""What is asked of a model, and what comes back. The tracing itself runs in a child process, which imports torch."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from flopline import storage
+from flopline.errors import BadInput
+from flopline.families.gemm.cases import ModelSettings, Shape
+
+HERE = Path(__file__).parent
+START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from flopline.workloads.models.build import main; main()"
+MAX_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Gemm:
+    name: str
+    batch: int
+    m: int
+    k: int
+    n: int
+    count: int
+    layout: str
+
+    @property
+    def flops(self) -> int:
+        """Of all its calls."""
+        return 2 * self.count * self.batch * self.m * self.k * self.n
+
+    def shape(self) -> Shape:
+        return Shape.model_validate({name: getattr(self, name) for name in ("name", "batch", "m", "k", "n", "layout")})
+
+
+@dataclass(frozen=True)
+class Variant:
+    what: str  # vocabulary, MLP width or head size
+    change: str  # in the config's own terms
+    gemms: list[Gemm]
+
+
+@dataclass(frozen=True)
+class Traced:
+    architecture: str
+    parameters: int
+    seq: int
+    gemms: list[Gemm]
+    variants: list[Variant]
+    notes: list[str]
+
+
+def config_file(config: str) -> Path | None:
+    """None for a name on the Hugging Face Hub."""
+    path = Path(config)
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise BadInput(f"{path} holds no config.json")
+    if not path.exists() and (path.is_absolute() or path.suffix == ".json" or config.startswith(".")):
+        raise BadInput(f"{path} does not exist; give a config.json, a model's folder or a Hugging Face name")
+    return path / "config.json" if path.is_dir() else path if path.exists() else None
+
+
+def trace(settings: ModelSettings, *, with_variants: bool = False) -> Traced:
+    """Answers are kept in the user's cache, as importing transformers takes seconds."""
+    if not find_spec("transformers"):
+        raise BadInput("models need the `models` extra; in Flopline's folder, run: pip install '.[models]'")
+    file = config_file(settings.config)
+    request = {**settings.model_dump(), "file": str(file.absolute()) if file else None}
+    sources = [storage.file_digest(path) for path in [*sorted(HERE.glob("*.py")), *filter(None, [file])]]
+    name = storage.digest([request, sources, metadata.version("transformers")])
+    kept = [storage.cache_folder() / "models" / f"{name}-{variants}.json" for variants in (True, with_variants)]
+    if not (found := next((path for path in kept if path.exists()), None)):
+        found = kept[1]
+        storage.write_json(found, _ask({**request, "with_variants": with_variants}, settings.config))
+    answer = json.loads(found.read_text(encoding="utf-8"))
+    variants = [Variant(**{**v, "gemms": [Gemm(**gemm) for gemm in v["gemms"]]}) for v in answer["variants"]]
+    return Traced(**{**answer, "gemms": [Gemm(**gemm) for gemm in answer["gemms"]], "variants": variants})
+
+
+def _ask(request: dict[str, Any], shown: str) -> Any:
+    command = [sys.executable, "-P", "-c", START, json.dumps(sys.path)]
+    try:
+        done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, timeout=MAX_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise BadInput(f"{shown}: building the model took over {MAX_SECONDS} s") from None
+    if done.returncode:
+        raise BadInput(f"{shown}: {(done.stderr.strip().splitlines() or ['building the model ended its process'])[-1]}")
+    return json.loads(done.stdout.splitlines()[-1])
