@@ -21,6 +21,7 @@ stages:
     outs:
       - build/compiled/chain
       - build/compiled/fp8
+  # A family that `families` in params.yaml does not list gets an empty plan. `others` measures your own operations.
   bench:
     foreach:
       gemm: {input: stages/bench.py}
@@ -28,6 +29,7 @@ stages:
       chain: {input: build/compiled/chain}
       fp8: {input: build/compiled/fp8}
       mhc: {input: stages/bench.py}
+      others: {input: stages/bench.py}
     do:
       cmd: exec python stages/bench.py ${key}
       deps:
@@ -45,6 +47,7 @@ stages:
       - build/raw/chain.jsonl
       - build/raw/fp8.jsonl
       - build/raw/mhc.jsonl
+      - build/raw/others.jsonl
     outs:
       - build/outcome.txt:
           cache: false
@@ -69,3 +72,5 @@ plots:
       {template: conf/plot.json, x: x, y: gflops, x_label: block width along k, y_label: GFLOP/s, title: fp8}
   - metrics/plots/mhc:
       {template: conf/plot.json, x: x, y: gb_per_s, x_label: output elements, y_label: GB/s, title: mhc}
+  - metrics/plots/others:
+      {template: conf/plot.json, x: x, y: microseconds, x_label: swept field, y_label: us a call, title: your operations}

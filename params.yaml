@@ -1,4 +1,5 @@
 # What `dvc repro` measures. Any key of docs/configuration.md can be added; null keeps the preset's value.
+families: [gemm, sparse, chain, fp8, mhc]
 dataset:
   source: generated  # dlmc downloads the real collection; or a folder, an archive or a URL
 device: auto
@@ -35,3 +36,7 @@ mhc:
   dtype: null
   kernels: null
   cases: null
+# To measure an operation of your own, set it up like this and add its name to `families`.
+# attention:
+#   operation: mine.attention
+#   kernels: [reference, mine.fused]

@@ -24,10 +24,9 @@ from statistics import fmean, median
 from harness import run
 from scipy.stats import mannwhitneyu
 
+from flopline import compare
 from flopline.display.tables import table_text
-from flopline.results.compare import compare
 from flopline.results.record import read_results, write_results
-from flopline.results.stored import Stored
 
 GEMMS = [
     *("64x64x96", "128x128x128", "192x256x160", "256x256x256", "384x384x384", "512x512x512", "16x1024x512"),
@@ -152,7 +151,7 @@ def compare_rows(folder):
         runs = []
         for repeat in repeats:
             base, new = read("identical", repeat - LAG), read(line, repeat)
-            verdicts = {(v.family, v.name): v.verdict for v in compare(Stored("", base), Stored("", new), 0.1)}
+            verdicts = {(v.family, v.name): v.verdict for v in compare(base, new)}
             pairs = [(b, n) for b, n in zip(base, new, strict=True) if not families or n.family in families]
             runs.append([judged(verdicts[n.family, n.name], b.samples, n.samples, 0.1) for b, n in pairs])
         return runs
@@ -176,10 +175,7 @@ def compare_rows(folder):
 def judge_default_runs(folder):
     """Every pair of them: with many more cases, and of more kinds, there is more to go wrong."""
     runs = [read_results(file) for file in sorted(folder.glob("default-*/results.jsonl"))]
-    trials = [
-        Counter(v.verdict for v in compare(Stored("", base), Stored("", new), 0.1) if v.ratio)
-        for base, new in combinations(runs, 2)
-    ]
+    trials = [Counter(v.verdict for v in compare(base, new) if v.ratio) for base, new in combinations(runs, 2)]
     if total := sum(trials, Counter()):
         alarms = sum(bool(trial["slower"] + trial["faster"]) for trial in trials)
         print(f"compare, {len(runs)} default runs of {total.total() // len(trials)} times:", end=" ")

@@ -64,8 +64,8 @@ def mhc(folder):
 if __name__ == "__main__":
     from flopline.devices.gpu import nvidia
 
-    if not (nvidia.cards() and nvidia.torch_has_cuda()):
-        sys.exit("There is no NVIDIA card that torch can use; see `flopline status`")
+    if not (nvidia.gpus() and nvidia.torch_has_cuda()):
+        sys.exit("There is no NVIDIA GPU that torch can use; see `flopline status`")
     start = time.monotonic()
     passed = (
         subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], cwd=REPOSITORY).returncode == 0

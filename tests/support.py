@@ -2,10 +2,8 @@
 
 import json
 import os
-import pkgutil
 import time
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +12,18 @@ import pytest
 from flopline.cli.main import main
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
-from flopline.engine.job import Protocol
+from flopline.engine.build_result import build_result
+from flopline.engine.checker import Checker
+from flopline.engine.job import Candidate, Entry, Job, Workspace
+from flopline.engine.measurement import Measurement, failed_measurement
+from flopline.engine.protocol import Protocol
+from flopline.engine.timing import WarmUp
 from flopline.engine.trial import Trial
-from flopline.engine.worker import failure
-from flopline.families import problem_module, settings_type
+from flopline.families import built_in as families
 from flopline.families.sparse.datasets import smtx
-from flopline.kernels import SHORT_NAMES
 from flopline.operations.base import select_cases
+from flopline.operations.code import Code
+from flopline.operations.family import Kernel
 from flopline.results.record import Result
 from flopline.schema import validate
 
@@ -70,30 +73,46 @@ class Flopline:
 
 
 def cases_of(family, kind="cpu", **settings):
-    return select_cases(validate(settings_type(family), settings, family).on(kind), Path())
+    return select_cases(validate(families()[family].settings, settings, family).on(kind), Path())
 
 
 def problem_of(family, case, place="cpu"):
     import torch
 
-    return import_module(problem_module(family)).Problem(case, torch.device(place))
+    return Code(f"flopline.families.{family}.problem.Problem").load()(case, torch.device(place))
 
 
 def built_in(family, name):
-    module, function = SHORT_NAMES[family][name].rsplit(".", 1)
-    return pkgutil.resolve_name(f"flopline.families.{module}:{function}")
+    return Code(f"flopline.families.{family}.{families()[family].kernels[name]}").load()
 
 
-def try_kernel(family, case, kernel, calls=3, device=None, **offered):
-    """A whole trial in this process."""
-    device = device or Runtime(host.cpu(), 1)
+def measure_here(kernel, problem, device, protocol, *, cold=False, **context):
+    """Take one round of one turn in this process, as a worker would."""
+    trial = Trial(Checker(kernel, problem, device, context), protocol, cold=cold)
+    trial.take_turn(WarmUp(0))
+    return trial.finish()
+
+
+def try_kernel(family, case, kernel, calls=3):
+    """Return the measurement of a kernel on the CPU, whether it passes or fails."""
     try:
-        problem = problem_of(family, case, device.place)
-        trial = Trial(kernel, problem, device, Protocol(calls=calls), offered={**case.identity(), **offered})
-        trial.take_turn()
-        return trial.finish()
+        problem = problem_of(family, case)
+        return measure_here(kernel, problem, Runtime(host.cpu(), 1), Protocol(calls=calls), **case.identity())
     except Exception as error:
-        return failure(error)
+        return failed_measurement(error)
+
+
+def result_from(rounds, family="gemm", shape="256x256x256", ceilings=None, **protocol):
+    """Build the result that rounds with these samples would give."""
+    job = Job(family=family, problem=Code(), hardware=host.cpu(), threads=1, protocol=Protocol(**protocol))
+    entry = Entry(Candidate(job, Kernel("torch", Code(), ""), Workspace()), cases_of(family, cases=shape)[0])
+    verified = {"": [1e-7, 1e-6, 1e-6]}
+    return build_result(entry, [Measurement(status="ok", samples=x, verified=verified) for x in rounds], ceilings)
+
+
+def roofline(share=0.9):
+    rates = {"peak_flops_per_second": 2e9, "bytes_per_second": 5e10, "memory_bytes_per_second": 2e10}
+    return {"share": share, "bound": "arithmetic", "source": "measured", **rates}
 
 
 def write_matrix(path, mask):

@@ -52,19 +52,21 @@ def test_both_sides_are_checked(flopline, base, new, word, status):
 
 
 def test_each_pair_is_fresh_and_an_undecided_case_ends_unclear(flopline):
-    sides = ["--base-kernel", "probes.logs", "--new-kernel", "probes.logs"]
-    outcome = flopline("ab", *ONE, *sides, "--max-pairs", "3", "--threshold", "0", "--samples")
-    assert len(set(Path("log").read_text().splitlines())) == 6
-    details = outcome.json[0]["details"]
-    assert details["pairs"] == len(details["base_turns"]) == 3 and len(details["new_turns"][0]) > 1
+    # The sides are quick and slow by turns, in opposite order, so that no number of pairs could decide the case.
+    sides = ["--base-kernel", "probes.slow_in_even_rounds", "--new-kernel", "probes.slow_in_odd_rounds"]
+    [verdict] = flopline("ab", *ONE, *sides, "--max-pairs", "4", "--samples").json
+    assert verdict["verdict"] == "unclear" and "undecided after 4 pair(s); --max-pairs" in verdict["reason"]
+    assert len({line for name in ("even", "odd") for line in Path(name).read_text().splitlines()}) == 8
+    details = verdict["details"]
+    assert details["pairs"] == len(details["base_turns"]) == 4 and len(details["new_turns"][0]) > 1
 
 
 def test_a_revision_is_checked_out_aside(flopline):
     Path("mine.py").write_text("from helper import kernel")
     Path("helper.py").write_text(KERNEL.format(nap=0.02))
     shutil.copy("helper.py", "old.py")
-    shutil.copytree(REPOSITORY / "src/flopline/kernels", "src/flopline/kernels")
-    Path("src/flopline/kernels/gemm.py").write_text(KERNEL.format(nap=0.02) + "torch_matmul = kernel")
+    shutil.copytree(REPOSITORY / "src/flopline", "src/flopline", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("src/flopline/families/gemm/kernels.py").write_text(KERNEL.format(nap=0.02) + "torch_matmul = kernel")
     git("init", "-q")
     git("add", "mine.py", "helper.py", "old.py", "src")
     git("commit", "-qm", "Slow")

@@ -4,22 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
-from support import cases_of, result
+from support import cases_of, result, result_from
 
-from flopline.devices import host
 from flopline.devices.ceilings import Ceilings
-from flopline.engine.build_result import conclude
-from flopline.engine.job import Job, Kernel, Protocol
-from flopline.engine.measurement import Visit
 from flopline.engine.search import climb
 
 CEILINGS = Ceilings({"float32": 100e9}, [[2**14, 100e9], [2**22, 50e9], [2**28, 20e9]], 2e-6, {"float32": 100e9})
 
 
-def concluded(family, shape, seconds, **protocol):
-    job = Job(family=family, kernels=(), hardware=host.cpu(), threads=1, protocol=Protocol(**protocol))
-    visit = Visit(status="ok", samples=[seconds], verified={"": [1e-7, 1e-6, 1e-6]})
-    return conclude(job, Kernel("torch", "", ""), cases_of(family, cases=shape)[0], [visit], CEILINGS)
+def under_ceilings(family, shape, seconds, **protocol):
+    return result_from([[seconds]], family, shape, CEILINGS, **protocol)
 
 
 @pytest.mark.parametrize(
@@ -33,15 +27,15 @@ def concluded(family, shape, seconds, **protocol):
     ],
 )
 def test_share_and_bound(family, shape, seconds, cache, bound, share):
-    roofline = concluded(family, shape, seconds, cache=cache).roofline
+    roofline = under_ceilings(family, shape, seconds, cache=cache).roofline
     assert (roofline["bound"], roofline["share"]) == (bound, pytest.approx(share, rel=0.01))
 
 
 def test_only_a_rate_clearly_beyond_a_measured_ceiling_is_implausible():
-    assert concluded("gemm", "500x500x500", 2.5e-3 / 1.05).status == "ok"
-    beyond = concluded("gemm", "500x500x500", 2.5e-3 / 3)
+    assert under_ceilings("gemm", "500x500x500", 2.5e-3 / 1.05).status == "ok"
+    beyond = under_ceilings("gemm", "500x500x500", 2.5e-3 / 3)
     assert (beyond.status, beyond.seconds) == ("implausible", None) and "measured peak of 100.0" in beyond.reason
-    assert "GB/s" in concluded("mhc", "65536x4x2560", 0.02).reason
+    assert "GB/s" in under_ceilings("mhc", "65536x4x2560", 0.02).reason
 
 
 def test_ceilings_are_measured_once_and_catch_a_kernel_that_remembers(flopline):

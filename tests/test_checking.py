@@ -16,8 +16,8 @@ from flopline.families.mhc import kernels as mhc
 sizes = st.integers(1, 70)
 
 
-def assert_ok(visit):
-    assert visit.status == "ok", visit.reason
+def assert_ok(measured):
+    assert measured.status == "ok", measured.reason
 
 
 @given(
@@ -46,9 +46,9 @@ def test_sparse_kernels_pass(tmp_path_factory, rows, cols, density, dtype, backw
     file = write_matrix(tmp_path_factory.mktemp("m") / "a.smtx", random_mask(rows, cols, density))
     for case in cases_of("sparse", matrices=str(file), n=5, dtype=dtype, backward=backward):
         for name in ("dense", "torch_coo", "torch_csr", "scipy"):
-            visit = try_kernel("sparse", case, built_in("sparse", name))
+            measured = try_kernel("sparse", case, built_in("sparse", name))
             lacking = backward and (name == "scipy" or (name, case.op) == ("torch_csr", "spgemm"))
-            assert visit.status == ("unsupported" if lacking else "ok"), (case.name, name, visit.reason)
+            assert measured.status == ("unsupported" if lacking else "ok"), (case.name, name, measured.reason)
 
 
 def test_a_huge_and_nearly_empty_matrix_is_checked_without_a_dense_copy(tmp_path):
@@ -64,7 +64,12 @@ def test_half_precision_sparse(tmp_path):
     file = write_matrix(tmp_path / "a.smtx", random_mask(32, 2048, 0.5))
     [case] = cases_of("sparse", matrices=str(file), ops="spmm", n=16, dtype="bfloat16")
     assert_ok(try_kernel("sparse", case, built_in("sparse", "torch_coo")))
-    assert try_kernel("sparse", case, built_in("sparse", "torch_csr")).status in ("ok", "unsupported")
+    try:
+        torch.eye(2, dtype=torch.bfloat16).to_sparse_csr() @ torch.eye(2, dtype=torch.bfloat16)
+        expected = "ok"
+    except NotImplementedError:  # A torch that is built with MKL has no 16-bit CSR product on the CPU.
+        expected = "unsupported"
+    assert try_kernel("sparse", case, built_in("sparse", "torch_csr")).status == expected
 
 
 @given(sizes, st.integers(1, 5), sizes, st.sampled_from(["bfloat16", "float16", "float32"]))
@@ -98,8 +103,8 @@ def test_chain_passes(batch, n, layers, bias, dtype):
     ],
 )
 def test_faulty_gemm_kernels_are_wrong(kernel, words):
-    visit = try_kernel("gemm", cases_of("gemm", cases="512x512x512")[0], kernel, calls=12)
-    assert visit.status == "wrong" and words in visit.reason and not visit.samples
+    measured = try_kernel("gemm", cases_of("gemm", cases="512x512x512")[0], kernel, calls=12)
+    assert measured.status == "wrong" and words in measured.reason and not measured.samples
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -112,8 +117,8 @@ def test_one_bad_element_in_the_last_block_of_a_large_output(dtype):
 
         return call
 
-    visit = try_kernel("gemm", cases_of("gemm", cases="1100x16x1100", dtype=dtype)[0], kernel)
-    assert visit.status == "wrong" and "an element" in visit.reason
+    measured = try_kernel("gemm", cases_of("gemm", cases="1100x16x1100", dtype=dtype)[0], kernel)
+    assert measured.status == "wrong" and "an element" in measured.reason
 
 
 def test_faulty_sparse_kernels_are_wrong(tmp_path):

@@ -34,7 +34,7 @@ def test_the_published_sweeps(flopline, test_data):
 def test_a_smooth_noisy_curve_has_none(xs, noise, known):
     for rate in (lambda x: 1e14 * x / (x + 500), lambda x: 1e14 / (1 + x / 20_000)):
         found = [find_cliffs(curve(xs, rate, noise, seed, known), "n", 108, True) for seed in range(25)]
-        assert sum(map(bool, found)) <= (1 if noise else 0) or len(xs) < 10, next(filter(None, found))
+        assert sum(map(bool, found)) <= (1 if noise else 0), next(filter(None, found))
 
 
 def test_waves_tiles_alignment_and_the_unexplained():
@@ -45,4 +45,5 @@ def test_waves_tiles_alignment_and_the_unexplained():
     assert [x for cause, x in waves if cause == "waves"] == [1856, 2880]
     assert causes(range(100, 300, 4), lambda n: n / math.ceil(n / 64)) == [("tiles", x) for x in (132, 196, 260)]
     assert causes(range(4000, 4130), lambda n: 1 if n % 8 == 0 else 0.5) == [("alignment", None)]
+    assert causes([2**i for i in range(5, 14)], lambda n: 1 if n < 3000 else 0.7) == [("unexplained", 4096)]
     assert causes(range(1024, 4096, 64), lambda n: 1 if n < 3000 else 0.7, 132) == [("unexplained", 3008)]

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import result
+from support import result, roofline
 
 from flopline.results.record import write_results
 
 GEMM = {"dtype": "float32", "form": "mm", "batch": 1, "k": 8, "n": 8, "layout": "nn"}
+MISSED = {"p50_seconds": 1e-3, "p99_seconds": 2e-3, "limit_seconds": 1e-3, "missed": True}
 
 
 def timed(m, seconds=1e-3, spread=0.005, **fields):
     samples = [[seconds * (1 + step * spread)] * 3 for step in (-1, 0, 1)]
-    roofline = {"share": 0.9, "bound": "arithmetic"}
-    usual = {"name": f"m{m}", "case": {**GEMM, "m": m}, "seconds": seconds, "samples": samples, "roofline": roofline}
+    usual = {"name": f"m{m}", "case": {**GEMM, "m": m}, "seconds": seconds, "samples": samples, "roofline": roofline()}
     return result(**{**usual, **fields})
 
 
@@ -57,7 +57,7 @@ def test_every_verdict_worst_first(compare):
         ([timed(1), timed(2)], [], 0),
         ([timed(2)], [], 1),
         ([untimed(1, "unsupported")], [], 1),
-        ([timed(1, latency={"missed": True})], [], 1),
+        ([timed(1, latency=MISSED)], [], 1),
         ([timed(1, 1.3e-3)], [], 1),
         *(([timed(1, 1.3e-3)], ["--threshold", text, "--strict"], 0) for text in ("50%", "0.5", "50")),
         ([timed(1, spread=0.3)], [], 0),

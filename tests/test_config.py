@@ -10,8 +10,9 @@ from support import REPOSITORY, random_mask, write_matrix
 
 from flopline.config.compose import compose
 from flopline.config.overrides import presets
+from flopline.families import built_in as families
 from flopline.planning.project import Project
-from flopline.planning.sources import Sources
+from flopline.sources import Sources
 
 # preset: (cases, first, last), as (form, batch, m, k, n)
 SWEEPS = {
@@ -45,7 +46,7 @@ def test_named_sweeps(flopline, preset):
 def test_every_preset_is_valid(tmp_path):
     for group, names in presets(REPOSITORY / "conf").items():
         for name in names:
-            assert len(compose(Project(tmp_path), [f"{group}={name}"]).families) == 5
+            assert len(compose(Project(tmp_path), [f"{group}={name}"]).sections) == 5
 
 
 @pytest.mark.parametrize(
@@ -190,8 +191,8 @@ def test_a_kernels_digest_follows_its_own_imports(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    digests = [Sources([str(tmp_path)]).kernel("gemm", "pack.mine.f").source]
+    digests = [families()["gemm"].find_kernel("pack.mine.f", Sources([str(tmp_path)])).source]
     for name in ("pack/near.py", "helper.py", "other.py"):
         (tmp_path / name).write_text("changed = 1")
-        digests.append(Sources([str(tmp_path)]).kernel("gemm", "pack.mine.f").source)
+        digests.append(families()["gemm"].find_kernel("pack.mine.f", Sources([str(tmp_path)])).source)
     assert digests[0] != digests[1] != digests[2] == digests[3]

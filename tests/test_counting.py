@@ -22,7 +22,7 @@ DENSE = [
 def test_counts_equal_what_is_computed_and_stored(family, kernel, settings):
     [case] = cases_of(family, **settings)
     problem = problem_of(family, case)
-    call = Operands(problem, lambda operand: operand).prepare(built_in(family, kernel), case.identity())
+    call = Operands(problem, lambda operand: operand).bind(built_in(family, kernel), case.identity())()
     with FlopCounterMode(display=False) as counter:
         out = call()
     assert counter.get_total_flops() == case.flops
@@ -59,8 +59,8 @@ def test_spgemm_counts_scalar_products_and_the_real_output(tmp_path):
     terms = a.astype(int) @ b
     assert (pair.right, pair.flops) == ("b.smtx", 2 * terms.sum())
     assert (alone.right, alone.flops) == ("transpose", 2 * (b.astype(int) @ b.T).sum())
-    visit = try_kernel("sparse", pair, built_in("sparse", "scipy"))
-    assert visit.details["bytes"] == 8 * (a.sum() + b.sum() + (terms > 0).sum()) + 4 * (21 + 31 + 21)
+    measured = try_kernel("sparse", pair, built_in("sparse", "scipy"))
+    assert measured.details["bytes"] == 8 * (a.sum() + b.sum() + (terms > 0).sum()) + 4 * (21 + 31 + 21)
 
 
 def test_inputs_are_seeded_zero_mean_and_full_mantissa():
@@ -82,5 +82,5 @@ def test_zero_filled_inputs_are_another_case_and_still_checked():
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_long_chain_keeps_its_size(bias):
     [case] = cases_of("chain", cases={"n": 128, "layers": 200, "bias": bias})
-    out = Operands(problem_of("chain", case), lambda operand: operand).prepare(built_in("chain", "eager"), {})()
+    out = Operands(problem_of("chain", case), lambda operand: operand).bind(built_in("chain", "eager"), {})()()
     assert 0.8 < out.square().mean().sqrt() < 2

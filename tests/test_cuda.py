@@ -1,4 +1,4 @@
-"""For people with an NVIDIA card: pytest -m cuda."""
+"""For people with an NVIDIA GPU: pytest -m cuda."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +9,7 @@ from flopline.devices.gpu import nvidia
 
 pytestmark = [
     pytest.mark.cuda,
-    pytest.mark.skipif(not (nvidia.cards() and nvidia.torch_has_cuda()), reason="no NVIDIA card that torch can use"),
+    pytest.mark.skipif(not (nvidia.gpus() and nvidia.torch_has_cuda()), reason="no NVIDIA GPU that torch can use"),
 ]
 
 TROUBLE = """
@@ -30,17 +30,17 @@ def tf32_in_secret(a, b):
 """
 
 
-def on_card(flopline, family, *overrides):
+def on_gpu(flopline, family, *overrides):
     return flopline.run(family, *overrides, "device=cuda", "protocol.seconds=0.02")
 
 
 def at_least(*capability):
-    return nvidia.cards()[0].capability >= capability
+    return nvidia.gpus()[0].capability >= capability
 
 
 def test_gemm_in_every_type(flopline):
     types = ["float64", "float32", "float16", *["tf32", "bfloat16"] * at_least(8, 0)]
-    results = on_card(flopline, "gemm", "gemm.cases=[64x64x64,1024x1024x1024]", f"gemm.dtype=[{','.join(types)}]").json
+    results = on_gpu(flopline, "gemm", "gemm.cases=[64x64x64,1024x1024x1024]", f"gemm.dtype=[{','.join(types)}]").json
     assert {result["status"] for result in results} == {"ok"}, [result["reason"] for result in results]
     for result in results:
         assert (result["protocol"]["timer"], result["protocol"]["cache"]) == ("cuda_events", "cold")
@@ -62,35 +62,35 @@ def test_each_fault_costs_one_result(flopline):
     expected = {"illegal": "error", "greedy": "out_of_memory", "on_the_host": "wrong"}
     expected |= {"tf32_in_secret": "wrong"} if at_least(8, 0) else {}
     kernels = f"gemm.kernels=[{','.join(f'trouble.{name}' for name in expected)},torch]"
-    results = on_card(flopline, "gemm", "gemm.cases=[512x512x512,640x512x512]", kernels).json
+    results = on_gpu(flopline, "gemm", "gemm.cases=[512x512x512,640x512x512]", kernels).json
     assert [result["status"] for result in results] == [*expected.values(), "ok"] * 2
 
 
 def test_sparse_forward_and_backward(flopline):
     settings = ["sparse.layers=bottleneck_3_block_group3_1_1", "sparse.sparsities=0.9", "sparse.backward=[false,true]"]
-    for result in on_card(flopline, "sparse", *settings, "sparse.kernels=[dense,torch_csr,torch_coo]").json:
+    for result in on_gpu(flopline, "sparse", *settings, "sparse.kernels=[dense,torch_csr,torch_coo]").json:
         lacking = (result["kernel"], result["case"]["op"], result["case"]["backward"]) == ("torch_csr", "spgemm", True)
         assert result["status"] == ("unsupported" if lacking else "ok"), (result["name"], result["reason"])
 
 
 def test_two_of_four(flopline):
-    result = on_card(flopline, "sparse", "sparse=two_four", "sparse.layers=bottleneck_3_block_group4_1_1").by_kernel
+    result = on_gpu(flopline, "sparse", "sparse=two_four", "sparse.layers=bottleneck_3_block_group4_1_1").by_kernel
     assert result["semi_structured"]["status"] == ("ok" if at_least(8, 0) else "unsupported"), result
 
 
 def test_chain(flopline):
-    assert [result["status"] for result in on_card(flopline, "chain", "chain.cases=2x256x20").json] == ["ok", "ok"]
+    assert [result["status"] for result in on_gpu(flopline, "chain", "chain.cases=2x256x20").json] == ["ok", "ok"]
 
 
 def test_fp8(flopline):
-    results = on_card(flopline, "fp8", "fp8=full", "only=2-2-16").by_kernel
+    results = on_gpu(flopline, "fp8", "fp8=full", "only=2-2-16").by_kernel
     for name, scheme in {"scaled_rowwise": "rows", "scaled_tensorwise": "tensor"}.items():
         assert results[name]["status"] == ("ok" if at_least(8, 9) else "unsupported"), results[name]["reason"]
         assert not at_least(8, 9) or (results[name]["details"]["quantization"], results[name]["labels"]) == (scheme, [])
 
 
 def test_mhc(flopline):
-    for result in on_card(flopline, "mhc", "mhc=full", "mhc.cases=1x4x1280").json:
+    for result in on_gpu(flopline, "mhc", "mhc=full", "mhc.cases=1x4x1280").json:
         absent = result["kernel"] == "tileops" and not find_spec("tileops")
         assert result["status"] == ("unsupported" if absent else "ok"), result["reason"]
         assert result["kernel"] != "fused" or result["info"]["tuned"]

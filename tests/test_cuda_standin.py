@@ -1,71 +1,68 @@
-"""The CUDA device's own logic, against a stand-in. test_cuda.py has the checks for a real card."""
+"""The CUDA device's own logic, against a stand-in. test_cuda.py has the checks for a real GPU."""
 
 import sys
 from statistics import median
 
 import pytest
 import torch
-from standins import card as standin
-from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
+from standins import gpu as standin
+from support import built_in, cases_of, measure_here, problem_of, random_mask, try_kernel, write_matrix
 
 from flopline import Unsupported, devices
 from flopline.devices.gpu import nvidia
 from flopline.devices.gpu import runtime as cuda
 from flopline.engine import outputs
-from flopline.engine.check import check
-from flopline.engine.job import Protocol
 from flopline.engine.lock import hold_device
-from flopline.engine.trial import Trial
-from flopline.engine.worker import failure
+from flopline.engine.measurement import failed_measurement
+from flopline.engine.protocol import Protocol
 from flopline.errors import BadInput
+from flopline.operations.accuracy import check_parts
 
 
 @pytest.fixture
-def cards(monkeypatch):
+def gpus(monkeypatch):
     def plug_in(*names, torch_has_cuda=True):
         monkeypatch.setattr(nvidia, "_driver", lambda: standin.Driver(*names))
         monkeypatch.setattr(nvidia, "torch_has_cuda", lambda: torch_has_cuda)
-        nvidia.cards.cache_clear()
+        nvidia.gpus.cache_clear()
 
     yield plug_in
-    nvidia.cards.cache_clear()
+    nvidia.gpus.cache_clear()
 
 
 @pytest.fixture
-def device(cards, monkeypatch):
-    cards("NVIDIA H100 80GB HBM3")
-    card = standin.Card()
-    card.install(monkeypatch)
-    monkeypatch.setitem(sys.modules, "pynvml", standin.nvml(card, processes=[4242]))
+def device(gpus, monkeypatch):
+    gpus("NVIDIA H100 80GB HBM3")
+    gpu = standin.Gpu()
+    gpu.install(monkeypatch)
+    monkeypatch.setitem(sys.modules, "pynvml", standin.nvml(gpu, processes=[4242]))
     monkeypatch.setattr(cuda.Runtime, "place", torch.device("cpu"))
-    monkeypatch.setattr(cuda.Runtime, "clock", lambda _: card.host)
+    monkeypatch.setattr(cuda.Runtime, "clock", lambda _: gpu.host)
     runtime = cuda.Runtime(devices.find("auto"), 1)
-    runtime.card, runtime._flush = card, torch.empty(1)
+    runtime.gpu, runtime._flush = gpu, torch.empty(1)
     yield runtime
     torch.set_float32_matmul_precision("highest")
 
 
 def timed(device, kernel, cold=False, **protocol):
     problem = problem_of("gemm", cases_of("gemm", cases="8x8x8")[0])
-    with device.card:
-        trial = Trial(kernel, problem, device, Protocol(**protocol), cold=cold, offered={"form": "mm"})
-        trial.take_turn()
-        return trial.finish()
+    with device.gpu:
+        return measure_here(kernel, problem, device, Protocol(**protocol), cold=cold, form="mm")
 
 
-def test_cards_are_told_apart_and_carry_their_data_sheet(cards):
-    cards("NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB")
+def test_gpus_are_told_apart_and_carry_their_data_sheet(gpus):
+    gpus("NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB")
     first, second = devices.find("auto"), devices.find("cuda:1")
     assert (first.device, first.units, first.default_cache, first.emulated) == ("cuda:0", 132, "cold", ())
     assert first.machine.startswith("nvidia-h100-80gb-hbm3-on-") and second.emulated == ("float8",)
     assert (first.peaks["float32"], first.peaks["tf32"], second.peaks["bfloat16"]) == (67e12, 494.5e12, 312e12)
-    assert devices.lock_name(first) != devices.lock_name(second)
+    assert devices.kinds()["cuda"].lock_name(first) != devices.kinds()["cuda"].lock_name(second)
     with pytest.raises(BadInput, match="only 2"):
         devices.find("cuda:2")
 
 
-def test_a_card_that_torch_cannot_use_is_not_passed_over_silently(cards, capsys):
-    cards("NVIDIA H100 PCIe", torch_has_cuda=False)
+def test_a_gpu_that_torch_cannot_use_is_not_passed_over_silently(gpus, capsys):
+    gpus("NVIDIA H100 PCIe", torch_has_cuda=False)
     assert devices.find("auto").device == "cpu" and "install a CUDA build" in capsys.readouterr().err
     with pytest.raises(BadInput, match="CUDA build"):
         devices.find("cuda")
@@ -73,21 +70,21 @@ def test_a_card_that_torch_cannot_use_is_not_passed_over_silently(cards, capsys)
 
 @pytest.mark.parametrize("cold", [True, False])
 def test_a_short_call_is_timed_without_the_flush_or_launch_gaps(device, cold):
-    visit = timed(device, built_in("gemm", "torch"), cold, seconds=0.01)
-    assert median(visit.samples) == pytest.approx(standin.COSTS["mm"])
-    assert (visit.conditions["timer"], visit.conditions["launch"]) == ("cuda_events", "graph")
-    assert device.card.flushes == (len(visit.samples) if cold else 0)
+    measured = timed(device, built_in("gemm", "torch"), cold, seconds=0.01)
+    assert median(measured.samples) == pytest.approx(standin.COSTS["mm"])
+    assert (measured.conditions["timer"], measured.conditions["launch"]) == ("cuda_events", "graph")
+    assert device.gpu.flushes == (len(measured.samples) if cold else 0)
 
 
-def test_a_call_that_waits_for_the_card_is_timed_without_a_graph(device):
-    visit = timed(device, lambda a, b: lambda: (a[0, 0].item(), a @ b)[1], cold=True, calls=3)
-    assert visit.conditions["launch"] == "stream" and median(visit.samples) < standin.LAUNCH
+def test_a_call_that_waits_for_the_gpu_is_timed_without_a_graph(device):
+    measured = timed(device, lambda a, b: lambda: (a[0, 0].item(), a @ b)[1], cold=True, calls=3)
+    assert measured.conditions["launch"] == "stream" and median(measured.samples) < standin.LAUNCH
 
 
 def test_work_on_another_stream_is_counted(device):
     def kernel(a, b):
         def call():
-            device.card.elsewhere_until = device.card.host + 0.02
+            device.gpu.elsewhere_until = device.gpu.host + 0.02
             return a @ b
 
         return call
@@ -112,10 +109,10 @@ def test_tf32_is_on_only_for_tf32(device):
     assert device.describe()["matmul_precision"] == "highest"
 
 
-def test_ceilings_come_from_the_cards_timer(device, monkeypatch):
+def test_ceilings_come_from_the_gpus_timer(device, monkeypatch):
     monkeypatch.setattr(cuda, "CEILING_SIDE", 32)
     monkeypatch.setattr(cuda.Runtime, "_copy_seconds", lambda _, size: 1e-6 + size / 1e12)
-    with device.card:
+    with device.gpu:
         ceilings = device.ceilings()
     assert ceilings.flops_per_second["bfloat16"] == pytest.approx(2 * 32**3 / standin.COSTS["mm"])
     assert ceilings.memory_bytes_per_second == pytest.approx(2e12, rel=0.01)
@@ -123,8 +120,8 @@ def test_ceilings_come_from_the_cards_timer(device, monkeypatch):
 
 def test_lack_of_device_memory_is_no_failure():
     for error in (torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")):
-        assert failure(error).status == "out_of_memory"
-    assert failure(RuntimeError("CUDA error: an illegal memory access was encountered")).status == "error"
+        assert failed_measurement(error, cuda.Runtime.out_of_memory_messages).status == "out_of_memory"
+    assert failed_measurement(RuntimeError("CUDA error: an illegal memory access was encountered")).status == "error"
 
 
 def test_the_checksum_on_the_device_sees_any_change():
@@ -144,9 +141,9 @@ def test_the_sparse_reference_for_accelerators(tmp_path, backward):
         problem = problem_of("sparse", case)
         problem.checks_densely = True
         output = built_in("sparse", "torch_coo")(*problem.args, **problem.keywords)()
-        assert check(problem.parts(output)).frobenius < 1e-6
+        assert check_parts(problem.parts(output)).frobenius < 1e-6
         with pytest.raises(Exception, match="relative error"):
-            check(problem.parts((output[0], output[1] * 1.001) if backward else output * 1.001))
+            check_parts(problem.parts((output[0], output[1] * 1.001) if backward else output * 1.001))
 
 
 def test_two_of_every_four_stay(tmp_path):
@@ -172,12 +169,12 @@ def test_scaled_matmul_keeps_cudas_rules(monkeypatch, name, scheme):
         return real(a, b, scale_a, scale_b, out_dtype=out_dtype)
 
     monkeypatch.setattr(torch, "_scaled_mm", as_on_cuda)
-    visit = try_kernel("fp8", cases_of("fp8", cases="128x512x512")[0], built_in("fp8", name), calls=1)
+    measured = try_kernel("fp8", cases_of("fp8", cases="128x512x512")[0], built_in("fp8", name), calls=1)
     if scheme == "rows" and torch.__version__ < "2.12":
-        assert visit.status == "unsupported"
+        assert measured.status == "unsupported"
         return
-    assert (visit.status, visit.details["quantization"]) == ("ok", scheme), visit.reason
-    assert 0.03 < visit.details["quantization_error"] < 0.045
+    assert (measured.status, measured.details["quantization"]) == ("ok", scheme), measured.reason
+    assert 0.03 < measured.details["quantization_error"] < 0.045
     with pytest.raises(Unsupported, match="multiples of 16"):
         built_in("fp8", "scaled_rowwise")(torch.ones(7, 33), torch.ones(33, 5), torch.ones(5))
 

@@ -62,9 +62,9 @@ def test_a_wheel_runs_inits_and_upgrades(source, tmp_path):
     assert "bench/build" not in shell(bench, "git", "status", "--porcelain", "-uall")
 
     # The upgrade comes from a Git URL, with another version number and one changed kernel.
-    for name, line in {"__init__.py": '__version__ = "9.0"', "kernels/mhc.py": "# faster"}.items():
+    for name, line in {"__init__.py": '__version__ = "9.0"', "families/mhc/kernels.py": "# faster"}.items():
         text = (source / "src/flopline" / name).read_text()
-        (source / "src/flopline" / name).write_text(f"{text.partition('__version__')[0]}{line}\n")
+        (source / "src/flopline" / name).write_text(f"{text.rpartition('__version__ =')[0] or text}{line}\n")
     for command in ("init -q", "add -A", "commit -qm Upgrade"):
         shell(source, "git", *command.split())
     shell(tmp_path, *pip, "install", "--no-deps", "--upgrade", *OFFLINE, f"git+{source.as_uri()}")

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from flopline.errors import BadInput
-from flopline.families.gemm.cases import ModelSettings
 from flopline.results.verdicts import Interval
 from flopline.workloads.models import advice, build
 from flopline.workloads.models.spec import Gemm
+from flopline.workloads.shapes import ModelSettings
 
 SIZES = {
     "hidden_size": 2560,
@@ -165,5 +165,5 @@ def test_messages(flopline, monkeypatch):
     Path("broken.json").write_text(json.dumps({**TINY, "n_head": 3}))
     flopline("model", "broken.json", "--list").refused("broken.json", "divisible")
     flopline("model", "absent.json").refused("absent.json does not exist")
-    monkeypatch.setattr("flopline.models.spec.find_spec", lambda _: None)
+    monkeypatch.setattr("flopline.workloads.models.spec.find_spec", lambda _: None)
     flopline("model", "broken.json").refused("pip install '.[models]'")

@@ -10,8 +10,9 @@ import torch
 from support import built_in, cases_of, problem_of, try_kernel
 
 from flopline import devices
-from flopline.engine.check import check
+from flopline.devices.neuron import aws
 from flopline.errors import BadInput
+from flopline.operations.accuracy import check_parts
 
 STANDINS = Path(__file__).parent / "standins"
 TRN2 = {"neuron_device": 0, "nc_count": 4, "logical_neuroncore_config": 2, "memory_size": 96 * 2**30}
@@ -44,7 +45,7 @@ def traces():
     [(None, "not installed"), ("placeholder", "placeholder"), ("traced", "traced SDK"), ("native", "native SDK")],
 )
 def test_status_tells_the_sdks_apart(flopline, install, sdk, words):
-    if devices.aws.sdk().usable:
+    if aws.sdk().usable:
         pytest.skip("the real SDK is installed")
     install(sdk, TRN2)
     status, usable = flopline("status", "--json"), sdk in ("traced", "native")
@@ -54,7 +55,7 @@ def test_status_tells_the_sdks_apart(flopline, install, sdk, words):
             status.json["machine"].startswith("aws-trn2-lnc2-on-") and devices.find("neuron").peaks["float8"] == 316e12
         )
         with pytest.raises(BadInput, match="the chip here is trn2"):
-            devices.find("neuron", "trn1")
+            devices.find("neuron", {"neuron": {"target": "trn1"}})
     else:
         assert status.json["device"] != "neuron" and "neuron is not measured" in status.stderr
 
@@ -69,9 +70,11 @@ def test_status_tells_the_sdks_apart(flopline, install, sdk, words):
 )
 def test_the_kernel_is_right(install, shape, dtype):
     install(None)
-    visit = try_kernel("fp8", cases_of("fp8", cases=shape, dtype=dtype)[0], built_in("fp8", "nki_simulated"), calls=1)
-    assert visit.status == "ok" and visit.info["simulated"], visit.reason
-    assert 0.03 < visit.details["quantization_error"] < 0.045
+    measured = try_kernel(
+        "fp8", cases_of("fp8", cases=shape, dtype=dtype)[0], built_in("fp8", "nki_simulated"), calls=1
+    )
+    assert measured.status == "ok" and measured.info["simulated"], measured.reason
+    assert 0.03 < measured.details["quantization_error"] < 0.045
 
 
 @pytest.mark.parametrize("tiles", [[2, 2, 16], [4, 1, 32], [4, 2, 128]])
@@ -80,7 +83,7 @@ def test_the_originals_settings_and_a_row_of_zeros(install, tiles):
     problem = problem_of("fp8", cases_of("fp8", cases={"m": 512, "k": 16384, "n": 1024, "tiles": tiles})[0])
     problem.lhs[3] = 0
     output = built_in("fp8", "nki_simulated")(*problem.args, tiles=tuple(tiles))()
-    assert check(problem.parts(output)).frobenius < 0.012 and not output[3].any()
+    assert check_parts(problem.parts(output)).frobenius < 0.012 and not output[3].any()
 
 
 def test_the_stand_in_is_strict(install):

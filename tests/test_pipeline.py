@@ -8,7 +8,7 @@ from repository import Repository, ran
 from support import result, wait_for
 from test_run import gone
 
-from flopline.families import FAMILIES
+from flopline.families import DEFAULT_FAMILIES as FAMILIES
 from flopline.results.record import write_results
 
 BENCHES = {f"bench@{family}" for family in FAMILIES}
@@ -17,7 +17,7 @@ BENCHES = {f"bench@{family}" for family in FAMILIES}
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
     repository = Repository.create(tmp_path_factory.mktemp("measured"))
-    assert repository.repro() == {"fetch", "compile", *BENCHES}
+    assert repository.repro() == {"fetch", "compile", "bench@others", *BENCHES}
     repository.prepared()
     repository.commit()
     return repository
@@ -51,7 +51,7 @@ def test_an_edit_reruns_its_own_family(repo):
     assert repo.repro() == {"bench@mhc"}
     repo.set(chain={"cases": ["1x8x2", "1x8x3"]})
     assert repo.repro() == {"compile", "bench@chain"}
-    repo.append("src/flopline/kernels/fp8.py", "# edited\n")
+    repo.append("src/flopline/families/fp8/kernels.py", "# edited\n")
     assert repo.repro() == {"bench@fp8"}
     repo.append("probes.py", "# edited\n")
     assert repo.repro() == {"bench@gemm"}

@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import need, result
+from support import need, result, roofline
 from test_pruning import layer
 
 from flopline.results.record import write_results
 
 EVIL = "=1+1</script><img src=x onerror=\"document.title='owned'\">{{7*7}}"
-ROOF = {"share": 0.5, "bound": "arithmetic", "peak_flops_per_second": 2e9, "source": "measured"}
-ROOF |= {"bytes_per_second": 5e10, "memory_bytes_per_second": 2e10}
 
 
 def gemm(n, seconds, **fields):
@@ -23,7 +21,7 @@ def gemm(n, seconds, **fields):
         "name": f"n{n}",
         "case": case,
         "seconds": seconds,
-        "roofline": ROOF,
+        "roofline": roofline(0.5),
         "interval": [seconds * 0.99, seconds * 1.01],
     }
     return result(**{**usual, **fields})

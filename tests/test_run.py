@@ -15,7 +15,7 @@ from support import FAST, wait_for
 from flopline.devices import host
 from flopline.engine.lock import hold_device
 from flopline.errors import BadInput
-from flopline.kernels import SHORT_NAMES
+from flopline.families import built_in
 from flopline.results.record import read_results
 
 SMALL = {
@@ -38,7 +38,7 @@ NEEDS_ACCELERATOR = {
 
 @pytest.mark.parametrize("family", SMALL)
 def test_every_family_and_kernel_keeps_the_contract(flopline, family):
-    kernels = SHORT_NAMES[family]
+    kernels = built_in()[family].kernels
     outcome = flopline.run(family, *SMALL[family], f"{family}.kernels=[{','.join(kernels)}]", "out=here")
     assert outcome.status == 0, outcome.stderr
     assert outcome.json == [json.loads(line) for line in Path("here/results.jsonl").read_text().splitlines()]
@@ -61,7 +61,7 @@ def test_each_fault_costs_one_result(flopline):
         "segfaults": ("error", "signal 11"),
         "exits": ("error", "SystemExit"),
         "raises": ("error", "ValueError: [bold]no good[/bold] (at faulty.py:"),
-        "returns_the_answer": ("error", "must return a call"),
+        "returns_the_answer": ("ok", ""),
         "hangs": ("timeout", "protocol.timeout"),
         "greedy": ("out_of_memory", "memory"),
         "declines": ("unsupported", "flux capacitor"),

@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from support import result
 
-from flopline.engine import paired_statistics as sequential
+from flopline.engine import paired_statistics
 from flopline.results import drift
 
-LOOKS = sequential.looks(60)
+LOOKS = paired_statistics.looks(60)
 
 
 def paired(random, shift, noise=0.015, threshold=0.03, cases=20, outliers=0.03):
     ratios = math.log(1 + shift) + noise * random.standard_normal(60)
     ratios += 0.1 * random.standard_normal(60) * (random.random(60) < outliers)
     for count in LOOKS:
-        word, interval = sequential.judge(ratios[:count].tolist(), threshold, cases, len(LOOKS))
+        word, interval = paired_statistics.judge(ratios[:count].tolist(), threshold, cases, len(LOOKS))
         if word != "unclear":
             break
     assert interval.low <= interval.ratio <= interval.high
@@ -43,14 +43,14 @@ def test_paired_verdicts_come_early(shift, word, least):
 
 
 def test_one_pair_decides_nothing():
-    assert sequential.judge([1.0], 0.03, 1, 1)[0] == "unclear"
+    assert paired_statistics.judge([1.0], 0.03, 1, 1)[0] == "unclear"
 
 
 def test_turns_cancel_drift_and_interrupts():
     times = 1e-3 * 1.02 ** np.arange(32) * np.tile([1, 1.05], 16)
-    assert math.exp(sequential.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.002)
+    assert math.exp(paired_statistics.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.002)
     times[[3, 8]] *= 5
-    assert math.exp(sequential.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.01)
+    assert math.exp(paired_statistics.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.01)
 
 
 def stored(random, cases, factor=1.0, between=0.05, machine=None):
@@ -67,7 +67,7 @@ def stored(random, cases, factor=1.0, between=0.05, machine=None):
 
 
 def words(base, new):
-    return Counter(found.word for found in drift.judge(list(zip(base, new, strict=True)), 0.1))
+    return Counter(found.outcome for found in drift.judge(list(zip(base, new, strict=True)), 0.1))
 
 
 def test_noise_between_processes_raises_no_alarm_and_twice_the_time_is_found():

@@ -6,17 +6,15 @@ from dataclasses import replace
 from statistics import median
 
 import pytest
-from support import cases_of, problem_of, result
+from support import cases_of, measure_here, problem_of, result, result_from
 
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
-from flopline.engine.build_result import conclude, is_drifting
-from flopline.engine.job import Job, Kernel, Protocol
-from flopline.engine.measurement import Visit
-from flopline.engine.timing import Sampler, turn_count
-from flopline.engine.trial import Trial
+from flopline.engine.build_result import is_drifting
+from flopline.engine.protocol import Protocol
+from flopline.engine.timing import Sampler, WarmUp, turn_count
+from flopline.report.by_family import speedups
 from flopline.report.summary import summarise
-from flopline.results.speedups import speedups
 
 
 class FakeDevice(Runtime):
@@ -39,7 +37,7 @@ class FakeDevice(Runtime):
 def sample(device, call, cold=False, **settings):
     protocol = Protocol(**settings)
     sampler = Sampler(device, call, protocol, cold=cold, first_call_seconds=1e-3)
-    sampler.warm_up(1.0)
+    sampler.warm_up(WarmUp(protocol.full_warmup_seconds))
     for _ in range(turn_count(protocol)):
         sampler.take_turn()
     return sampler
@@ -49,6 +47,18 @@ def test_warm_up_outlasts_a_slow_start():
     device = FakeDevice()
     sampler = sample(device, lambda: device.work(1.3e-3 if device.now < 0.15 else 1e-3))
     assert median(sampler.samples) == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize(("slow_until", "warmup_seconds"), [(0, 0.05), (0.15, 0.15), (9, 0.2)])
+def test_a_later_rounds_warm_up_goes_on_while_the_call_is_slower_than_in_the_first(slow_until, warmup_seconds):
+    device = FakeDevice()
+
+    def call():
+        device.work(1.3e-3 if device.now < slow_until else 1e-3)
+
+    sampler = Sampler(device, call, Protocol(), cold=False, first_call_seconds=1e-3)
+    sampler.warm_up(WarmUp(0.05, max_seconds=0.2, expected=1e-3))
+    assert sampler.warmup_seconds == pytest.approx(warmup_seconds, abs=0.005)
 
 
 def test_a_time_that_is_still_settling_is_flagged():
@@ -110,40 +120,32 @@ def test_preparation_stays_out_of_the_samples():
         device.work(0.5)
         return lambda: (device.work(1e-3), a @ b)[1]
 
-    trial = Trial(kernel, problem_of("gemm", cases_of("gemm", cases="4x4x4")[0]), device, Protocol())
-    trial.take_turn()
-    visit = trial.finish()
-    assert max(visit.samples) == pytest.approx(1e-3) and visit.details["prepare_seconds"] == 0.5
-
-
-def concluded(rounds, family="gemm", shape="256x256x256", **protocol):
-    job = Job(family=family, kernels=(), hardware=host.cpu(), threads=1, protocol=Protocol(**protocol))
-    visits = [Visit(status="ok", samples=samples, verified={"": [1e-7, 1e-6, 1e-6]}) for samples in rounds]
-    return conclude(job, Kernel("torch", "", ""), cases_of(family, cases=shape)[0], visits)
+    measured = measure_here(kernel, problem_of("gemm", cases_of("gemm", cases="4x4x4")[0]), device, Protocol())
+    assert max(measured.samples) == pytest.approx(1e-3) and measured.details["prepare_seconds"] == 0.5
 
 
 def test_the_time_is_the_median_round_and_one_round_has_no_interval():
-    three = concluded([[1e-3, 1e-3, 9.0], [3e-3], [2e-3]])
+    three = result_from([[1e-3, 1e-3, 9.0], [3e-3], [2e-3]])
     assert (three.seconds, three.interval) == (2e-3, [1e-3, 3e-3])
-    assert concluded([[1e-3]]).interval is None
+    assert result_from([[1e-3]]).interval is None
 
 
 def test_a_rate_beyond_the_peak_is_no_result_and_no_best():
-    flagged = concluded([[1e-3]], peak_gflops=1)
+    flagged = result_from([[1e-3]], peak_gflops=1)
     assert (flagged.status, flagged.seconds, flagged.failed) == ("implausible", None, True)
     assert summarise([flagged, result()])["gemm"]["best_float32_gflops"] == 1
-    assert concluded([[1e-9]]).status == "implausible"
+    assert result_from([[1e-9]]).status == "implausible"
 
 
 def test_a_case_in_the_cache_is_not_shown_as_memory_bandwidth():
-    small = concluded([[1e-5]], "mhc", "1x4x1280")
+    small = result_from([[1e-5]], "mhc", "1x4x1280")
     assert small.details["cache_resident"]
     assert "memory_gb_per_s" not in summarise([small])["mhc"]
-    assert not concluded([[1e-5]], "mhc", "1x4x1280", cache="cold").details["cache_resident"]
+    assert not result_from([[1e-5]], "mhc", "1x4x1280", cache="cold").details["cache_resident"]
 
 
 def test_a_missed_latency_limit_stays_ok_and_fails_the_run():
-    missed, met = (concluded([[1e-3] * 9 + [4e-3]], latency_limit_us=limit) for limit in (3000, 5000))
+    missed, met = (result_from([[1e-3] * 9 + [4e-3]], latency_limit_us=limit) for limit in (3000, 5000))
     assert (missed.status, missed.failed, missed.latency["p99_seconds"], met.failed) == ("ok", True, 4e-3, False)
 
 

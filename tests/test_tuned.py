@@ -37,14 +37,14 @@ def assert_product(output, a, b):
 
 @pytest.fixture(autouse=True, scope="module")
 def threads_on_small_inputs():
-    from flopline.families.mhc import fused_cpu as mhc_cpu
+    from flopline.families.mhc import fused_cpu
     from flopline.families.sparse.tuned import spgemm
 
     with pytest.MonkeyPatch.context() as patch:
         for module, name in [
             (packing, "OPERATIONS_PER_THREAD"),
             (spgemm, "PRODUCTS_PER_THREAD"),
-            (mhc_cpu, "BYTES_PER_THREAD"),
+            (fused_cpu, "BYTES_PER_THREAD"),
         ]:
             patch.setattr(module, name, 1)
         yield
@@ -134,14 +134,14 @@ def test_fused_mhc_equals_plain_torch_bit_for_bit(batch, n, c, dtype, threads):
 INTERPRETED = """
 import torch
 from flopline.families.mhc import kernels as mhc
-from flopline.families.mhc import fused_triton as mhc_triton
+from flopline.families.mhc import fused_triton
 
-mhc_triton._milliseconds = lambda call: (call(), abs(call.args[0] - 256) + call.args[1])[1]
+fused_triton._milliseconds = lambda call: (call(), abs(call.args[0] - 256) + call.args[1])[1]
 torch.manual_seed(0)
 cases = [((1, 4, 1280), torch.bfloat16, 2**-7), ((3, 3, 517), torch.float32, 0), ((2, 9, 1), torch.half, 0)]
 for (batch, n, c), dtype, ulp in cases:
     operands = torch.randn(batch, c).to(dtype), torch.randn(batch, n), torch.randn(batch, n * c).to(dtype)
-    call = mhc_triton.fused(*operands, tune=c > 1)
+    call = fused_triton.fused(*operands, tune=c > 1)
     torch.testing.assert_close(call(), mhc.eager(*operands)(), rtol=ulp, atol=0)
     assert tuple(call.info.values()) == ((256, 1, True) if c > 1 else (512, 2, False))
 """

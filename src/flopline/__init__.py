@@ -1,6 +1,52 @@
-"""Checked matrix-multiplication benchmarks. What this module exports is the whole Python API."""
+"""Checked benchmarks of matrix multiplication and of your own tensor operations.
 
-from flopline.errors import Unsupported
+What this module exports is the whole Python API. Importing it is quick, and does not import torch.
+"""
 
-__all__ = ["Unsupported"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from flopline.errors import Unsupported, WrongOutput
+
+if TYPE_CHECKING:
+    from flopline.api.functions import ab, check, compare, load, run
+    from flopline.api.results import Results
+    from flopline.custom.operation import Operation
+    from flopline.results.record import Result
+    from flopline.results.verdicts import Verdict
+
+__all__ = [
+    "Operation",
+    "Result",
+    "Results",
+    "Unsupported",
+    "Verdict",
+    "WrongOutput",
+    "ab",
+    "check",
+    "compare",
+    "load",
+    "run",
+]
+
+# These names are imported from their modules when they are first used.
+_MODULES = {
+    **dict.fromkeys(["ab", "check", "compare", "load", "run"], "flopline.api.functions"),
+    "Operation": "flopline.custom.operation",
+    "Results": "flopline.api.results",
+    "Result": "flopline.results.record",
+    "Verdict": "flopline.results.verdicts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'flopline' has no attribute '{name}'")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 __version__ = "0.1.0"

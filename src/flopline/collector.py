@@ -1,4 +1,4 @@
-"""Pausing Python's cycle collector, which would interrupt a timing, or scan thousands of results again and again."""
+"""Pauses Python's garbage collector, which would interrupt a timing or rescan thousands of loaded results."""
 
 import gc
 from collections.abc import Iterator
@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()

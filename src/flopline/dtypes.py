@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DType:
-    storage: str  # torch's name for the type that holds the values
+    storage: str  # This is torch's name for the type that holds the values.
     bytes: int
-    roundoff: float  # the largest relative error of rounding to nearest
-    accumulator: str  # the type in which libraries sum its products
+    roundoff: float  # This is the largest relative error of rounding to nearest.
+    accumulator: str  # Libraries sum products of this type in the accumulator type.
 
 
 DTYPES = {

@@ -10,16 +10,20 @@ class Unsupported(Exception):
     """Raised by a kernel that cannot run here. The result is `unsupported`, with this reason."""
 
 
-class BadInput(Exception):
-    """Something the user gave is unusable. The message names the cause and what to do."""
+class BadInput(ValueError):
+    """Something that the user gave is unusable. The message names the cause and what to do."""
 
 
-class WrongOutput(Exception):
+class WrongOutput(AssertionError):
     """A kernel failed its check."""
 
 
+class CannotBeChecked(Exception):
+    """A case's check could not tell a wrong output from a right one. The result is `unchecked`, with this reason."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the likely one, or else all of them."""
+    """Write the end of a message about an unknown name, which offers the closest choice and lists them all."""
     names = sorted(choices)
     close = difflib.get_close_matches(str(word).lower(), names, n=1)
     return (f"did you mean '{close[0]}'? Choices: " if close else "choices: ") + ", ".join(names)
@@ -28,7 +32,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command; bad input and Ctrl-C end in one line and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a user's name for something may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")  # A user's names may not fit the locale.
     try:
         return command()
     except BrokenPipeError:

@@ -17,7 +17,7 @@ def run(folder: Path, *arguments: str, given: bytes | None = None, index: Path |
     return done.stdout
 
 
-def _answer(folder: Path, *arguments: str) -> str | None:
+def _output_or_none(folder: Path, *arguments: str) -> str | None:
     try:
         return os.fsdecode(run(folder, *arguments)).removesuffix("\n")
     except (BadInput, FileNotFoundError):
@@ -25,19 +25,21 @@ def _answer(folder: Path, *arguments: str) -> str | None:
 
 
 def top(folder: Path) -> Path | None:
-    found = _answer(folder, "rev-parse", "--show-toplevel")
+    found = _output_or_none(folder, "rev-parse", "--show-toplevel")
     return Path(found) if found else None
 
 
 def commit(folder: Path, revision: str) -> str | None:
-    """The commit that a revision names. DVC's experiments go by their names too."""
-    found = _answer(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    experiments = found or _answer(folder, "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{revision}")
+    """Return the commit that a revision or a DVC experiment names, or None if there is none."""
+    found = _output_or_none(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    experiments = found or _output_or_none(
+        folder, "for-each-ref", "--format=%(objectname)", f"refs/exps/*/*/{revision}"
+    )
     return experiments.split()[0] if experiments else None
 
 
 def files(folder: Path, revision: str, below: str) -> dict[str, str]:
-    """The blob of each file below a path, both relative to `folder`."""
+    """Map each file under `below` to its blob's hash. All paths are relative to `folder`."""
     listing = os.fsdecode(run(folder, "ls-tree", "-r", "-z", revision, "--", below))
     entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
     return {path: facts.split()[2] for facts, path in entries}
@@ -55,7 +57,7 @@ def blobs(folder: Path, names: Sequence[str]) -> list[bytes]:
 
 
 def check_out_aside(repository: Path, revision: str, target: Path) -> None:
-    """Through an index of its own, so that the repository's stays as it is."""
+    """Check a revision out into `target`, using a temporary index so that the repository's own is untouched."""
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
         run(repository, "read-tree", revision, index=index)
@@ -63,4 +65,4 @@ def check_out_aside(repository: Path, revision: str, target: Path) -> None:
 
 
 def ignores(folder: Path, name: str) -> bool:
-    return _answer(folder, "check-ignore", name) is not None
+    return _output_or_none(folder, "check-ignore", name) is not None

@@ -1,5 +1,7 @@
 """The building blocks of typed settings, and their error messages."""
 
+import os
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -15,13 +17,13 @@ from pydantic import (
 from flopline import dtypes
 from flopline.errors import BadInput, suggest
 
-MAX_SIZE = 2**31 - 1  # BLAS and sparse indices are 32-bit
+MAX_SIZE = 2**31 - 1  # BLAS and sparse indices have 32 bits.
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 
-class Model(BaseModel):
+class Schema(BaseModel):
     """Frozen settings that refuse unknown keys. A null stands for the default."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, validate_default=True)
@@ -57,22 +59,37 @@ Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, le=MAX_SIZE)]
 Size = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1, le=MAX_SIZE)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0)]
 Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # one value stands for a list of one
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # One value stands for a list of one.
 
 
 def dtype_among(*allowed: str) -> AfterValidator:
     def known(name: str) -> str:
         if dtypes.canonical(name) not in allowed:
-            raise ValueError(f"'{name}' is not a type of this family; {suggest(name, allowed)}")
+            raise ValueError(f"'{name}' is not a type of this operation; {suggest(name, allowed)}")
         return dtypes.canonical(name)
 
     return AfterValidator(known)
 
 
-def validate(model: type[M], given: Any, section: str = "") -> M:
+def plain(value: Any) -> Any:
+    """Convert a value from Python code to what a config file would hold, so that both are validated alike."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value).__name__ == "dtype" and type(value).__module__ == "torch":
+        return str(value).removeprefix("torch.")
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, list | tuple | range | Iterator):
+        return [plain(item) for item in value]
+    return value
+
+
+def validate(schema: type[M], given: Any, section: str = "") -> M:
     """Build settings, or raise BadInput that names the first offending key."""
     try:
-        return model.model_validate(given)
+        return schema.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
         path = [section, *(str(step) for step in first["loc"])]

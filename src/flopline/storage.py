@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,14 +12,19 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """The user's cache of downloads, matrices and compiled models."""
-    from platformdirs import user_cache_path  # not needed by a rerun with nothing to do
+    """Return the folder of the user's cache of downloads, matrices and compiled models."""
+    from platformdirs import user_cache_path  # A rerun with nothing to do does not need it.
 
     return Path(os.environ.get("FLOPLINE_CACHE") or user_cache_path("flopline")).expanduser().absolute()
 
 
+def file_name(text: str) -> str:
+    """Turn a user's name for something into a plain name for a file."""
+    return re.sub(r"[^\w-]", "_", text)[:100]
+
+
 def digest(value: object) -> str:
-    """A short, stable name for anything that JSON can hold."""
+    """Return a short, stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -28,7 +34,7 @@ def file_digest(path: Path) -> str:
 
 
 def stat_digest(paths: Iterable[Path]) -> str:
-    """Stands for files too large to read on every run: their names, sizes and modification times."""
+    """Hash the names, sizes and modification times of files that are too large to read on every run."""
     stats = ((str(path), path.stat()) for path in paths)
     return digest(sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats))
 

@@ -68,3 +68,19 @@ def second(a, b):
 def leaks(a, b, _held=[]):  # noqa: B006
     _held.append(torch.ones(50 * 2**20))
     return _with_info(lambda: a @ b, pid=os.getpid())
+
+
+def _slow_in_every_other_round(name, parity, a, b):
+    """Count the rounds in a file of this name, which gets each worker's process ID."""
+    with Path(name).open("a") as log:
+        print(os.getpid(), file=log)
+    nap = 0.004 if len(Path(name).read_text().splitlines()) % 2 == parity else 0
+    return lambda: (time.sleep(nap), a @ b)[1]
+
+
+def slow_in_even_rounds(a, b):
+    return _slow_in_every_other_round("even", 0, a, b)
+
+
+def slow_in_odd_rounds(a, b):
+    return _slow_in_every_other_round("odd", 1, a, b)

@@ -13,6 +13,7 @@ EXAMPLES = {
     "run": """
   flopline run family=gemm gemm.cases=512x512x512
   flopline run family=gemm 'gemm.kernels=[torch,my_module.my_kernel]' out=mine
+  flopline run family=mine.attention 'kernels=[reference,mine.fused]' dtype=bf16
   flopline run family=gemm gemm=shape gemm.m=256,512,1024 --multirun
   flopline run family=sparse sparse.matrices=my_matrices --list""",
     "compare": """
@@ -45,7 +46,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parsers() -> tuple[Parser, dict[str, Parser]]:
-    top = Parser(prog="flopline", description="Checked matrix-multiplication benchmarks.")
+    top = Parser(prog="flopline", description="Checked benchmarks of matrix multiplication and of your own operations.")
     top.add_argument("--version", action="version", version=f"flopline {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (summary, declare) in COMMANDS.items():
@@ -69,27 +70,9 @@ def _run(parser: Parser) -> None:
     parser.add_argument("--label", help="the results' `job` field; a launcher sets it for each of its jobs")
 
 
-def _threshold(text: str) -> float:
-    """5%, 0.05 and 5 are the same. Only 1 could be read either way, and nobody means 100%."""
-    try:
-        number = float(text.strip().removesuffix("%"))
-    except ValueError:
-        number = -1
-    share = number / 100 if text.strip().endswith("%") or number >= 1 else number
-    if not 0 <= share < 100:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a threshold; write 5% or 0.05")
-    return share
-
-
-def _pair_count(text: str) -> int:
-    if not (text.isdecimal() and 2 <= int(text) <= 10_000):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 2 to 10000")
-    return int(text)
-
-
 def _verdict_flags(parser: Parser, threshold: str) -> None:
     smallest = f"the smallest change that counts (default {threshold}%)"
-    parser.add_argument("--threshold", type=_threshold, default=threshold, metavar="PERCENT", help=smallest)
+    parser.add_argument("--threshold", metavar="PERCENT", help=smallest)
     parser.switch("--strict", help="also exit with 1 on `unclear`")
     parser.switch("--all", help="list every row, however many")
     form = parser.add_mutually_exclusive_group()
@@ -111,8 +94,9 @@ def _ab(parser: Parser) -> None:
         parser.add_argument(f"--{side}-rev", metavar="REV", help="its Git revision; by default the working tree")
         parser.add_argument(f"--{side}-python", metavar="PATH", help="its Python, or that environment's folder")
         parser.add_argument(f"--{side}-env", metavar="NAME=VALUE", action="append", default=[], help="repeatable")
-    parser.add_argument("--max-pairs", type=_pair_count, default=60, metavar="N", help="for a case (default 60)")
+    parser.add_argument("--max-pairs", metavar="N", help="for a case (default 60)")
     parser.switch("--samples", help="add every turn's time to the JSON")
+    parser.writes_results()
     _verdict_flags(parser, "3%")
 
 
@@ -181,10 +165,11 @@ def _dlmc(parser: Parser) -> None:
 
 def _init(parser: Parser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="new or existing; nothing in it is overwritten")
+    parser.add_argument("--families", metavar="F,G", help="measure only these, such as gemm,mhc")
 
 
 COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
-    "run": ("measure a family outside DVC", _run),
+    "run": ("measure a family or your own operation, outside DVC", _run),
     "compare": ("judge stored results against earlier ones", _compare),
     "ab": ("compare two kernels, revisions or environments live, in turns", _ab),
     "report": ("write one HTML file of findings, charts and results", _report),

@@ -4,12 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from flopline import console
-from flopline.api.folders import measure_into
-from flopline.cli.run import show
+from flopline.api import running
+from flopline.cli.output import show_results
+from flopline.cli.run import measure
 from flopline.config.overrides import quoted
 from flopline.config.tasks import make_tasks
-from flopline.engine import compiling
-from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
 from flopline.planning.project import Project
 from flopline.results.record import Result
@@ -44,13 +43,12 @@ def main(arguments: Namespace) -> int:
     if arguments.neuron_cc_flags.strip() and job.hardware.kind != "neuron":
         console.say(f"warning: --neuron_cc_flags has no effect on {job.hardware.device}")
     if not arguments.skip_compilation:
-        with Server(worker_environment(job.threads)) as server:
-            compiling.compile_models(job, task.cases, server, anew=True)
-    elif compiling.missing_models(job, task.cases):
+        running.compile_task(task, anew=True)
+    elif not running.is_compiled(task):
         raise BadInput("--skip_compilation: no model was saved for these settings; run once without it")
-    results, file = measure_into(project, [task], overwrite=arguments.overwrite)
+    results, folder = measure([task], overwrite=arguments.overwrite)
     text = "".join(_figures(result, arguments.skip_compilation) for result in results if result.seconds)
-    return show(results, file, as_json=arguments.json, text=text)
+    return show_results(results, folder, as_json=arguments.json, text=text)
 
 
 def _figures(result: Result, skipped_compilation: bool) -> str:
@@ -58,7 +56,7 @@ def _figures(result: Result, skipped_compilation: bool) -> str:
     calls, details = result.details["timed_calls"], result.details
     lines = [f"{result.name} on {result.place}"]
     if "compile_seconds" in details:
-        earlier = " when the saved model was made" * skipped_compilation
+        earlier = " when the saved model was made" if skipped_compilation else ""
         lines.append(f"Compilation took {details['compile_seconds']:.6f} s{earlier}")
     lines += [
         f"Warm-up took {details['warmup_seconds']:.6f} s, over {result.protocol.get('warmup_calls')} iteration(s)",

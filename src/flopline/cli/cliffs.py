@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _published(path: Path) -> Iterator[Result]:
-    """Other people's rates, in the shape of results for the analysis alone. They are never stored."""
+    """Read other people's rates as results, for the analysis alone. They are never stored."""
     for row in read_rows(path, ("m", "k", "n", "tflops"), ("sweep", "gpu", "dtype")):
         m, k, n = map(row.whole, "mkn")
         if not (min(m, k, n) > 0 and 0 < row.number("tflops") < 1e9):

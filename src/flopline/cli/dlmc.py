@@ -5,24 +5,29 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from flopline.api.folders import measure_into
 from flopline.cli.arguments import OPERATIONS
-from flopline.cli.run import show
+from flopline.cli.output import show_results
+from flopline.cli.run import measure
 from flopline.config.tasks import make_tasks
 from flopline.display import tables
 from flopline.errors import BadInput
 from flopline.families.sparse import pruning
 from flopline.families.sparse.datasets.layout import SPARSITIES, level_of
 from flopline.planning.project import Project
+from flopline.report import terminal
 from flopline.results.record import Result
 
-REPEATS = 3  # the original times each statement this often, for at least its minimum run time each
+REPEATS = 3  # The original times each statement this often, each time for at least its minimum run time.
 
 
 def overrides_for(given: Namespace) -> list[str]:
     with_scipy = not (given.with_cuda or given.backward_test)
     has_csr = not (given.backward_test and given.operation == "sparse@sparse")
-    kernels = ["dense", "torch_coo", *["torch_csr"] * has_csr, *["scipy"] * with_scipy]
+    kernels = ["dense", "torch_coo"]
+    if has_csr:
+        kernels.append("torch_csr")
+    if with_scipy:
+        kernels.append("scipy")
     return [
         *("family=sparse", "sparse=hidden", "sparse.dtype=float64", "threads=1", "only=null", "protocol=quick"),
         f"sparse.matrices={_folder(given)}" if given.path else f"sparse.method={given.dataset}",
@@ -47,11 +52,12 @@ def _folder(given: Namespace) -> Path:
 
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
-    results, file = measure_into(project, make_tasks(project, overrides_for(arguments)), overwrite=arguments.overwrite)
-    title = f"{arguments.operation}{', forward and backward' * arguments.backward_test}, {results[0].case['dtype']}"
+    results, folder = measure(make_tasks(project, overrides_for(arguments)), overwrite=arguments.overwrite)
+    passes = ", forward and backward" if arguments.backward_test else ""
+    title = f"{arguments.operation}{passes}, {results[0].case['dtype']}"
     labels = "".join(f" ({label} matrices)" for label in results[0].labels)
-    text = f"{title}{labels}; {tables.heading(results)}{_by_sparsity(results)}Times are in milliseconds.\n"
-    return show(results, file, as_json=arguments.json, text=text + pruning.text(results))
+    text = f"{title}{labels}; {terminal.heading(results)}{_by_sparsity(results)}Times are in milliseconds.\n"
+    return show_results(results, folder, as_json=arguments.json, text=text + pruning.text(results))
 
 
 def _by_sparsity(results: Sequence[Result]) -> str:

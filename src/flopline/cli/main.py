@@ -12,7 +12,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     top, commands = parsers()
     if not argv or argv[0] not in commands:
         top.parse_args(argv)
-    # Intermixed, so that a flag may stand between overrides.
+    # Intermixed parsing lets a flag stand between overrides.
     arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
     status: int = import_module(f"flopline.cli.{argv[0]}").main(arguments)
     return status

@@ -6,6 +6,7 @@ from pathlib import Path
 from flopline import console
 from flopline.errors import BadInput
 from flopline.planning.project import Project
+from flopline.report import metrics
 from flopline.results import stored
 from flopline.results.record import Result, write_results
 
@@ -21,14 +22,14 @@ def main(arguments: Namespace) -> int:
         if file.exists() and not arguments.overwrite:
             raise BadInput(f"{file} holds finished results; choose another --out, or add --overwrite")
         write_results(file, results)
-    doubled = f"; of {len(given) - len(results):,} that came twice, the newer was kept" * (len(given) > len(results))
+    doubled = (
+        f"; of {len(given) - len(results):,} that came twice, the newer was kept" if len(given) > len(results) else ""
+    )
     console.say(f"Merged {len(results):,} result(s) into {project.metrics if arguments.metrics else file}{doubled}")
     return 0
 
 
 def _into_metrics(project: Project, results: list[Result]) -> None:
-    from flopline.report import metrics  # brings in pandas
-
     if not project.is_pipeline:
         raise BadInput("--metrics: this folder is not in a benchmark repository; `flopline init` makes one")
     metrics.add(project.metrics, results)

@@ -9,21 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from flopline import console
-from flopline.api.folders import measure_into
+from flopline.api import pairing
+from flopline.cli.run import measure
 from flopline.config.compose import compose
-from flopline.config.tasks import Task, make_tasks
+from flopline.config.tasks import make_tasks
 from flopline.display import tables
-from flopline.engine import pairing
-from flopline.engine.lock import hold_device
-from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
-from flopline.families.gemm.cases import ModelSettings
 from flopline.operations.base import Case
+from flopline.planning.planner import Task
 from flopline.planning.project import Project
 from flopline.results.record import Result
+from flopline.results.stored import RESULTS
+from flopline.results.verdicts import Interval
 from flopline.schema import validate
 from flopline.workloads.models import advice, spec
 from flopline.workloads.models.spec import Gemm, Traced
+from flopline.workloads.shapes import ModelSettings
 
 MAX_PAIRS = 7
 THRESHOLD = 0.01
@@ -37,26 +38,28 @@ def main(arguments: Namespace) -> int:
     }
     overrides = ["family=gemm", "gemm=model", f"gemm.model.config={arguments.config}"]
     overrides += [f"gemm.model.{name}={value}" for name, value in chosen.items()]
-    overrides += [f"gemm.dtype={arguments.dtype}"] * bool(arguments.dtype)
-    # A decoding model reads each weight once a token, so none of them stays in a cache.
-    overrides += ["protocol.cache=cold"] * (arguments.phase == "decode") + arguments.overrides
-    settings = validate(
-        ModelSettings, getattr(compose(project, overrides).families["gemm"], "model", None), "gemm.model"
-    )
+    if arguments.dtype:
+        overrides.append(f"gemm.dtype={arguments.dtype}")
+    if arguments.phase == "decode":
+        # A decoding model reads each weight once a token, so none of them stays in a cache.
+        overrides.append("protocol.cache=cold")
+    overrides += arguments.overrides
+    gemm_settings = compose(project, overrides).sections["gemm"].settings
+    settings = validate(ModelSettings, getattr(gemm_settings, "model", None), "gemm.model")
     traced = spec.trace(settings, with_variants=not (arguments.list or arguments.no_advice))
     if arguments.list:
         _list(traced, settings, as_json=arguments.json)
         return 0
     [task] = make_tasks(project, [*overrides, "only=null"])
-    if len(task.job.kernels) > 1 or len({case.dtype for case in task.cases}) > 1:
+    if len(task.plan.kernels) > 1 or len({case.dtype for case in task.cases}) > 1:
         raise BadInput("`flopline model` takes one kernel and one type; for more, use `flopline run gemm=model`")
     if {_case(task, gemm) for gemm in traced.gemms} != set(task.cases):
         raise BadInput("these overrides change the model's GEMMs; for that, use `flopline run family=gemm gemm=model`")
     console.say(f"Measuring the {len(task.cases)} distinct GEMMs of {traced.architecture}")
-    results, file = measure_into(project, [task], overwrite=arguments.overwrite)
+    results, folder = measure([task], overwrite=arguments.overwrite)
     by_case = dict(zip(task.cases, results, strict=True))
     measured = {gemm: by_case[_case(task, gemm)] for gemm in traced.gemms}
-    tried = [] if arguments.no_advice else list(_tried(project, task, traced, measured))
+    tried = [] if arguments.no_advice else list(_tried(task, traced, measured))
     if arguments.json:
         rows = [
             _fields(g) | {"status": r.status, "reason": r.reason, "seconds": r.seconds} for g, r in measured.items()
@@ -65,7 +68,7 @@ def main(arguments: Namespace) -> int:
     else:
         print(_heading(traced, settings), f"{results[0].place}, {task.cases[0].dtype}\n", sep="\n")
         print(_costs(measured) + _advice(tried))
-    console.say(f"Wrote {file}")
+    console.say(f"Wrote {folder / RESULTS}")
     return 1 if any(result.failed for result in results) else 0
 
 
@@ -80,7 +83,7 @@ def _fields(gemm: Gemm) -> dict[str, Any]:
 
 
 def _heading(traced: Traced, settings: ModelSettings) -> str:
-    split = f", one of {settings.tp} devices" * (settings.tp > 1)
+    split = f", one of {settings.tp} devices" if settings.tp > 1 else ""
     size = (
         f"{traced.parameters / 1e9:.1f} billion"
         if traced.parameters >= 1e9
@@ -92,7 +95,8 @@ def _heading(traced: Traced, settings: ModelSettings) -> str:
 
 
 def _shape(gemm: Gemm) -> str:
-    return f"{gemm.batch} of " * (gemm.batch > 1) + f"{gemm.m} x {gemm.k} x {gemm.n}"
+    sizes = f"{gemm.m} x {gemm.k} x {gemm.n}"
+    return f"{gemm.batch} of {sizes}" if gemm.batch > 1 else sizes
 
 
 def _list(traced: Traced, settings: ModelSettings, *, as_json: bool) -> None:
@@ -133,25 +137,23 @@ def _costs(measured: Mapping[Gemm, Result]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _tried(project: Project, task: Task, traced: Traced, measured: Mapping[Gemm, Result]) -> Iterator[dict[str, Any]]:
+def _tried(task: Task, traced: Traced, measured: Mapping[Gemm, Result]) -> Iterator[dict[str, Any]]:
     seconds = {gemm: result.seconds for gemm, result in measured.items() if result.seconds}
     plans = [(variant, advice.changed_pairs(traced.gemms, variant.gemms)) for variant in traced.variants]
     plans = [(variant, pairs) for variant, pairs in plans if pairs and all(old in seconds for old, _ in pairs)]
-    with Server(worker_environment(task.job.threads)) as server, hold_device(task.job.hardware):
-        base, new = (pairing.Side(task.job, task.job.kernels[0], server, project.kernel_folders) for _ in range(2))
-        distinct = dict.fromkeys((_case(task, old), _case(task, now)) for _, pairs in plans for old, now in pairs or [])
-        matches = {
-            cases: pairing.Match(pairing.Record(base, cases[0]), pairing.Record(new, cases[1])) for cases in distinct
-        }
-        console.say(f"Trying {len(plans)} nearby size(s), each in turns with the present one")
-        pairing.play(list(matches.values()), THRESHOLD, MAX_PAIRS, gains_only=True)
+    distinct = list(
+        dict.fromkeys((_case(task, old), _case(task, now)) for _, pairs in plans for old, now in pairs or [])
+    )
+    console.say(f"Trying {len(plans)} nearby size(s), each in turns with the present one")
+    verdicts = dict(zip(distinct, pairing.compare_cases(task, distinct, THRESHOLD, MAX_PAIRS), strict=True))
     for variant, pairs in plans:
-        played = [(old, matches[_case(task, old), _case(task, now)]) for old, now in pairs or []]
+        compared = [(old, verdicts[_case(task, old), _case(task, now)]) for old, now in pairs or []]
         about = {"what": variant.what, "change": variant.change}
-        if failed := next((match for _, match in played if not match.interval), None):
+        if failed := next((verdict for _, verdict in compared if not verdict.ratio), None):
             yield {**about, "advised": False, "gain": None, "low": None, "high": None, "reason": failed.reason}
             continue
-        gain = advice.gain([(old, match.interval) for old, match in played if match.interval], seconds)
+        ratios = [(old, Interval(v.ratio, v.low or 0.0, v.high or math.inf)) for old, v in compared if v.ratio]
+        gain = advice.gain(ratios, seconds)
         ends = {
             name: value if math.isfinite(value) else None for name, value in (("low", gain.low), ("high", gain.high))
         }

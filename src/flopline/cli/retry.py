@@ -8,12 +8,10 @@ from pathlib import Path
 
 from flopline import console
 from flopline.errors import BadInput
-from flopline.families import FAMILIES
-from flopline.pipeline import plan
-from flopline.pipeline.bench import kept_results
+from flopline.pipeline import bench, plan
 from flopline.pipeline.status import stale_stages
 from flopline.planning.project import Project
-from flopline.results.record import read_results, write_results
+from flopline.results.record import read_results
 
 
 def main(arguments: Namespace) -> int:
@@ -23,14 +21,14 @@ def main(arguments: Namespace) -> int:
     stale = stale_stages(project)
     plan.run(project)
     stages: list[str] = []
-    for family in FAMILIES:
-        # A family whose plan has changed is measured whole by the `dvc repro` at the end.
-        results = [] if stale[f"bench@{family}"] else read_results(project.raw(family))
-        if any(result.worth_retrying for result in results):
-            write_results(kept_results(project, family), (r for r in results if not r.worth_retrying))
-            if any((r.reason or "").startswith("compiling:") and r.worth_retrying for r in results):
+    for name in [stage.removeprefix("bench@") for stage in stale if stage.startswith("bench@")]:
+        # A stage whose plan has changed is measured whole by the `dvc repro` at the end.
+        results = [] if stale[f"bench@{name}"] else read_results(project.raw(name))
+        if failed := [result for result in results if result.worth_retrying]:
+            bench.keep_for_retry(project, name, results)
+            if any((result.reason or "").startswith("compiling:") for result in failed):
                 stages.insert(0, "compile")
-            stages.append(f"bench@{family}")
+            stages.append(f"bench@{name}")
     if not stages:
         console.say("No stored result has failed.")
     commands = [["--force", "--single-item", stage] for stage in dict.fromkeys(stages)] + [[]]

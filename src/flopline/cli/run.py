@@ -1,6 +1,7 @@
 """`flopline run`."""
 
 import json
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -8,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from flopline import console
-from flopline.api.folders import measure_into
-from flopline.cluster import sweep as cluster
+from flopline.api import folders, running
+from flopline.cli import main as entry_point
+from flopline.cli.output import show_results
+from flopline.cluster import sweep
 from flopline.config import launcher
-from flopline.config.tasks import Task, make_tasks
+from flopline.config.tasks import make_tasks
+from flopline.devices import host
 from flopline.display import tables
-from flopline.engine.loop import estimate_seconds
 from flopline.errors import BadInput
-from flopline.families.sparse import pruning
+from flopline.planning.planner import Task
 from flopline.planning.project import Project
 from flopline.results.record import Result
 
@@ -28,32 +31,31 @@ def main(arguments: Namespace) -> int:
         raise BadInput("a launcher runs the jobs of a multirun; add --multirun")
     if arguments.job is not None and not chosen:
         raise BadInput("--job is for a multirun with a launcher, such as hydra/launcher=submitit_slurm")
-    if chosen and not arguments.list:
-        results, file, unfinished = cluster.launch(project, overrides, chosen, arguments)
-        status = show(results, file, as_json=arguments.json) if results else 0
+    if arguments.list:
+        _list(make_tasks(project, overrides, multirun=arguments.multirun), as_json=arguments.json)
+        return 0
+    if chosen:
+        results, folder, unfinished = sweep.launch(project, overrides, chosen, arguments, entry_point.main)
+        status = show_results(results, folder, as_json=arguments.json) if results else 0
         for line in unfinished:
             console.say(line)
         return 1 if unfinished else status
+    start_server_early(overrides)
     tasks = make_tasks(project, overrides, multirun=arguments.multirun, label=arguments.label)
-    if arguments.list:
-        _list(tasks, as_json=arguments.json)
-        return 0
-    results, file = measure_into(project, tasks, overwrite=arguments.overwrite, retry=arguments.retry)
-    return show(results, file, as_json=arguments.json)
+    results, folder = measure(tasks, overwrite=arguments.overwrite, retry=arguments.retry)
+    return show_results(results, folder, as_json=arguments.json)
 
 
-def show(results: Sequence[Result], file: Path, *, as_json: bool, text: str | None = None) -> int:
-    """Print the results, or `text` in their place, and return the exit status."""
-    if as_json:
-        print(json.dumps([vars(result) for result in results]))
-        sys.stderr.write(tables.trouble_text(results).lstrip("\n"))
-    else:
-        sys.stdout.write(
-            (text or tables.results_text(results) + tables.peak_text(results) + pruning.text(results))
-            + tables.trouble_text(results)
-        )
-    console.say(f"Wrote {file}")
-    return 1 if any(result.failed for result in results) else 0
+def start_server_early(overrides: Sequence[str]) -> None:
+    """Guess the thread count, so that torch is imported while Hydra composes the settings."""
+    given = re.findall(r"^threads=([1-9]\d?)(?:,.*)?$", "\n".join(overrides), re.MULTILINE)
+    running.start_server(int(given[-1]) if given else host.usable_cores())
+
+
+def measure(tasks: Sequence[Task], *, overwrite: bool, retry: bool = False) -> tuple[list[Result], Path]:
+    """Measure into the folder that `out` names, or else into a new one below results/."""
+    folder = tasks[0].out or folders.default_folder(tasks, overwrite=overwrite)
+    return running.run_tasks(tasks, folder, overwrite=overwrite, retry=retry), folder
 
 
 def _list(tasks: Sequence[Task], *, as_json: bool) -> None:
@@ -62,13 +64,11 @@ def _list(tasks: Sequence[Task], *, as_json: bool) -> None:
             "family": task.job.family,
             "name": case.name,
             "case": case.identity(),
-            "kernels": [kernel.name for kernel in task.job.kernels],
+            "kernels": [kernel.name for kernel in task.plan.kernels],
             "flops": case.flops,
             "bytes": case.bytes,
             "memory_bytes": case.memory_bytes,
-            "estimated_seconds": estimate_seconds(task.job, case)
-            * task.job.protocol.round_count
-            * len(task.job.kernels),
+            "estimated_seconds": task.estimate_seconds(case),
         }
         for task in tasks
         for case in task.cases

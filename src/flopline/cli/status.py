@@ -10,19 +10,17 @@ from flopline.config.compose import compose
 from flopline.devices import host
 from flopline.display import tables
 from flopline.pipeline.status import stale_stages
-from flopline.planning import environment as fingerprint
+from flopline.planning import environment
 from flopline.planning.project import Project
 
 
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
-    shared = compose(project, arguments.overrides).shared
-    hardware = devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
-    threads, versions = (
-        shared.threads or host.usable_cores(),
-        {"flopline": __version__, **fingerprint.versions(hardware)},
-    )
-    found = devices.survey(shared.neuron.target, shared.neuron.lnc)
+    config = compose(project, arguments.overrides)
+    hardware = devices.find(config.shared.device, config.devices)
+    threads = config.shared.threads or host.usable_cores()
+    versions = {"flopline": __version__, **environment.versions(hardware)}
+    found = devices.survey(config.devices)
     stages = stale_stages(project, arguments.overrides) if project.is_pipeline else {}
     if arguments.json:
         facts = {"machine": hardware.machine, "device": hardware.device, "threads": threads}

@@ -3,7 +3,7 @@
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ from flopline import console
 from flopline.config.launcher import Launcher
 from flopline.errors import BadInput
 from flopline.results.stored import RESULTS
+
+Main = Callable[[list[str]], int]  # The command line's entry point.
 
 JOB_ID = "job-id"
 POLL_SECONDS = 1.0
@@ -33,22 +35,21 @@ COMMON_KEYS = (
 
 @dataclass(frozen=True)
 class Command:
-    """What a node runs."""
+    """The command that one job runs on its node."""
 
+    main: Main
     arguments: list[str]
     start: Path
     folder: Path
     retry: bool
 
     def __call__(self) -> int:
-        from flopline.cli.main import main
-
-        if (self.folder / RESULTS).exists() and not self.retry:  # it was requeued at its very end
+        if (self.folder / RESULTS).exists() and not self.retry:  # The job was requeued at its very end.
             return 0
         # submitit ignores this signal. The run would then outlive its workers, and record their end as failures.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         with chdir(self.start):
-            return main(self.arguments + ["--retry"] * self.retry)
+            return self.main([*self.arguments, "--retry"] if self.retry else self.arguments)
 
     def checkpoint(self) -> Any:
         """submitit asks for this on a timeout or a preemption. The journal holds all that was done."""
@@ -57,13 +58,13 @@ class Command:
         return submitit.helpers.DelayedSubmission(self)
 
 
-def run(launcher: Launcher, commands: Mapping[Path, list[str]], logs: Path) -> dict[Path, str]:
-    """By each job's folder: its arguments; and in return, what there is to say about its end."""
+def run(launcher: Launcher, commands: Mapping[Path, list[str]], logs: Path, main: Main) -> dict[Path, str]:
+    """Submit one job for each folder, wait for them all, and return each job's last log line."""
     ids = {folder: (folder / JOB_ID).read_text() for folder in commands if (folder / JOB_ID).exists()}
     # Jobs outlive the command that submitted them. Those that are still there are waited for, not sent twice.
     alive = _alive(launcher, set(ids.values()))
     fresh = [folder for folder in commands if ids.get(folder) not in alive]
-    jobs = [Command(commands[folder], Path.cwd(), folder, (folder / RESULTS).exists()) for folder in fresh]
+    jobs = [Command(main, commands[folder], Path.cwd(), folder, (folder / RESULTS).exists()) for folder in fresh]
     for folder, job_id in zip(fresh, _submit(launcher, jobs, logs), strict=True):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / JOB_ID).write_text(job_id)
@@ -74,7 +75,7 @@ def run(launcher: Launcher, commands: Mapping[Path, list[str]], logs: Path) -> d
             time.sleep(min(MAX_POLL_SECONDS, POLL_SECONDS + (time.monotonic() - started) / 50))
             before, left = len(left), _alive(launcher, left)
             advance(before - len(left), f"{len(left)} queued or running")
-    return {folder: _last_words(logs, job_id) for folder, job_id in ids.items()}
+    return {folder: _last_log_line(logs, job_id) for folder, job_id in ids.items()}
 
 
 def _submit(launcher: Launcher, jobs: list[Command], logs: Path) -> list[str]:
@@ -95,7 +96,10 @@ def _submit(launcher: Launcher, jobs: list[Command], logs: Path) -> list[str]:
 
 
 def _alive(launcher: Launcher, ids: set[str]) -> set[str]:
-    """submitit itself asks sacct, and without accounting would wait for a killed job for ever."""
+    """Ask the queue which jobs are left.
+
+    submitit itself asks sacct, and without accounting it would wait for a killed job for ever.
+    """
     if launcher.executor == "local":
         return {pid for pid in ids if pid.isdecimal() and _runs_submitit(int(pid))}
     if not ids:
@@ -114,7 +118,7 @@ def _runs_submitit(pid: int) -> bool:
         return False
 
 
-def _last_words(logs: Path, job_id: str) -> str:
+def _last_log_line(logs: Path, job_id: str) -> str:
     files = [file for ending in ("out", "err") for file in logs.glob(f"{job_id}_0_log.{ending}")]
     if not files:
         return f"it left the queue as {job_id} without starting"

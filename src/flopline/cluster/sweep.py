@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flopline import console, storage
-from flopline.api.folders import claim, numbered_folders, refuse_finished
+from flopline.api.folders import locked, numbered_folders, refuse_finished
+from flopline.api.running import without_repeats
 from flopline.cluster import scheduler
 from flopline.config.launcher import Launcher
-from flopline.config.tasks import Task, make_tasks
+from flopline.config.tasks import make_tasks
 from flopline.errors import BadInput
+from flopline.planning.planner import Task
 from flopline.planning.project import Project
 from flopline.results.record import Result, read_results, write_results
 from flopline.results.stored import RESULTS
@@ -24,7 +26,7 @@ MANIFEST = "jobs/jobs.json"
 class ClusterJob:
     number: int
     task: Task
-    name: str  # of its folder; it changes with anything that would change the results
+    name: str  # The name of its folder, which changes with anything that would change the results.
 
     def describe(self) -> str:
         shard = [x for x in self.task.overrides if x.startswith("shard=")]
@@ -32,16 +34,19 @@ class ClusterJob:
 
 
 def launch(
-    project: Project, overrides: Sequence[str], launcher: Launcher, arguments: Namespace
+    project: Project, overrides: Sequence[str], launcher: Launcher, arguments: Namespace, main: scheduler.Main
 ) -> tuple[list[Result], Path, list[str]]:
-    """The merged results, their file, and a line about each job that did not finish."""
+    """Run the jobs, each by calling `main` on a node.
+
+    Return the merged results, their folder, and a line about each job that did not finish.
+    """
     tasks = make_tasks(project, overrides, multirun=True, elsewhere=True)
     jobs = [ClusterJob(number, task, _name(number, task)) for number, task in enumerate(tasks)]
     if arguments.job is not None and not 0 <= arguments.job < len(jobs):
         raise BadInput(f"--job {arguments.job}: the jobs are numbered from 0 to {len(jobs) - 1}")
     again = arguments.retry or arguments.job is not None
     folder = (tasks[0].out or _default_folder(jobs, reuse=again or arguments.overwrite)).absolute()
-    with claim(folder):
+    with locked(folder):
         resumable = _is_this_sweep(folder, jobs) and (again or not all(_done(folder, job) for job in jobs))
         if arguments.overwrite:
             shutil.rmtree(folder / "jobs", ignore_errors=True)
@@ -54,9 +59,9 @@ def launch(
             f"Running {len(due)} of {len(jobs)} job(s) through {launcher.executor}; their logs are in {folder}/jobs"
         )
         commands = {folder / "jobs" / job.name: _command(folder, job) for job in due}
-        logs = scheduler.run(launcher, commands, folder / "jobs/logs")
+        logs = scheduler.run(launcher, commands, folder / "jobs/logs", main)
         done = [(job, _results(folder, job)) for job in jobs if _done(folder, job)]
-        results = _merged(done)
+        results = without_repeats((job.task, own) for job, own in done)
         if results:
             write_results(folder / RESULTS, results)
     lines = [
@@ -69,11 +74,11 @@ def launch(
     failing = [job.describe() for job, own in done if any(result.failed for result in own)]
     if failing:
         lines.append(f"FAILED results are in {', '.join(failing)}. --job N or --retry measures them again.")
-    return results, folder / RESULTS, lines
+    return results, folder, lines
 
 
 def _name(number: int, task: Task) -> str:
-    code = [kernel.source for kernel in task.job.kernels]
+    code = [kernel.source for kernel in task.plan.kernels]
     settings = [x for x in task.overrides if not x.startswith("out=")]
     facts = [settings, code, task.job.depends_on, task.job.protocol.model_dump(), [case.name for case in task.cases]]
     return f"{number:03}-{storage.digest(facts)[:8]}"
@@ -106,13 +111,3 @@ def _is_due(folder: Path, job: ClusterJob, again: bool) -> bool:
 def _command(folder: Path, job: ClusterJob) -> list[str]:
     overrides = [x for x in job.task.overrides if not x.startswith("out=")]
     return ["run", *overrides, f"out={folder / 'jobs' / job.name}", f"--label={job.task.job.label}"]
-
-
-def _merged(done: Sequence[tuple[ClusterJob, list[Result]]]) -> list[Result]:
-    """A case that several jobs have in common is kept once, as in a multirun on one machine."""
-    distinct: dict[str, Result] = {}
-    for job, own in done:
-        settings = [job.task.job.protocol.model_dump(), job.task.job.options, job.task.job.depends_on]
-        for result in own:
-            distinct.setdefault(storage.digest([result.key[1:], settings]), result)
-    return list(distinct.values())

@@ -21,17 +21,17 @@ GPU_KEYS = ("gres", "gpus_per_node", "gpus_per_task")
 @dataclass(frozen=True)
 class Launcher:
     executor: str
-    settings: dict[str, Any]  # under the plugin's names
+    settings: dict[str, Any]  # The keys are those of Hydra's submitit plugin.
 
 
 def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Flopline's overrides, and Hydra's own."""
+    """Separate Flopline's overrides from Hydra's own."""
     theirs = [argument for argument in arguments if argument.lstrip("+").startswith(("hydra/", "hydra."))]
     return [argument for argument in arguments if argument not in theirs], theirs
 
 
 def compose(overrides: Sequence[str]) -> Launcher | None:
-    """None for Hydra's basic launcher, which runs the jobs here, one after another."""
+    """Return the chosen launcher, or None for Hydra's basic one, which runs the jobs here, one after another."""
     given = {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
     name = given.pop(CHOICE, "basic")
     if name not in (*EXECUTORS, "basic"):
@@ -48,7 +48,7 @@ def compose(overrides: Sequence[str]) -> Launcher | None:
     ):
         raise BadInput(f"{name} needs the `slurm` extra; in Flopline's folder, run: pip install '.[slurm]'")
     free_form = "hydra.launcher.additional_parameters."
-    written = [f"{'++' * key.startswith(free_form)}{key}={value}" for key, value in given.items()]
+    written = [f"{'++' if key.startswith(free_form) else ''}{key}={value}" for key, value in given.items()]
     try:
         with initialize(version_base=None, job_name="flopline"):
             config = hydra_compose(overrides=[f"{CHOICE}={name}", *written], return_hydra_config=True)
@@ -58,11 +58,11 @@ def compose(overrides: Sequence[str]) -> Launcher | None:
     settings = {key: value for key, value in settings.items() if key not in ("_target_", "submitit_folder")}
     settings["name"] = settings["name"].replace("${hydra.job.name}", "flopline")
     if name == "submitit_slurm":
-        # A job that asks for no card measures the processor, so it needs the node to itself.
+        # A job that asks for no GPU measures the processor, so it needs the node to itself.
         if not any(settings[key] for key in GPU_KEYS):
             settings["additional_parameters"].setdefault("exclusive", True)
         if "hydra.launcher.max_num_timeout" not in given:
-            settings["max_num_timeout"] = 3  # a requeued job goes on from its journal
+            settings["max_num_timeout"] = 3  # A requeued job goes on from its journal.
         settings["additional_parameters"] = {
             k: v for k, v in settings["additional_parameters"].items() if v is not False
         }

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,21 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flopline.errors import BadInput, suggest
+from flopline.families import built_in
+from flopline.operations.family import TextReader, as_path, as_text
 from flopline.planning.project import Project
 
 MAX_JOBS = 1000
-PATH_KEYS = ("out", "dataset.source", "sparse.matrices", "gemm.file", "gemm.model.config")
-# Taken as typed. Hydra's grammar would refuse `~`, brackets or `?a=b`, and read 2024_01 as a number.
-TEXT_KEYS = (*PATH_KEYS, "only", "dataset.sha256")
+
+
+@cache
+def text_keys() -> dict[str, TextReader]:
+    """Return the keys whose values are taken as typed, each with its reader.
+
+    Hydra's grammar would refuse `~`, brackets or `?a=b` in them, and would read 2024_01 as a number.
+    """
+    of_families = {key: reader for family in built_in().values() for key, reader in family.text_keys().items()}
+    return {"out": as_path, "only": as_text, "family": as_text, **of_families}
 
 
 def presets(conf: Path) -> dict[str, list[str]]:
@@ -29,23 +39,35 @@ def presets(conf: Path) -> dict[str, list[str]]:
 
 
 def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
-    """params.yaml, then the arguments, which therefore win. Choosing a preset sets its group's params aside."""
+    """List params.yaml's overrides and then the arguments, which win.
+
+    Choosing a preset sets its group's params aside.
+    """
     groups = presets(project.conf)
     given = [_split(argument) for argument in arguments]
     chosen = {key for key, _ in given if key in groups}
     from_params = [(key, value) for key, value in _params(project, groups) if key.split(".")[0] not in chosen]
     overrides = []
     for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
-        if key.endswith(".cases") and value.startswith("{"):
-            overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list
+        if key.rpartition(".")[2] == "cases" and value.startswith("{"):
+            overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list.
         elif key not in groups:
             # Unknown keys are left to the typed settings, which know every key and not just the preset's.
             overrides.append(f"++{key}={value}")
         elif (name := value.strip("'\"")) in groups[key]:
-            overrides.append(f"{key}={name}")
+            # A group that conf/config.yaml does not list, such as that of a user's operation, must be appended.
+            overrides.append(f"{key}={name}" if key in _listed_groups(project.conf) else f"+{key}={name}")
         else:
             raise BadInput(f"{key}: there is no preset '{name}'; {suggest(name, groups[key])}{_sweep_hint(name)}")
     return overrides
+
+
+def _listed_groups(conf: Path) -> set[str]:
+    try:
+        defaults = yaml.safe_load((conf / "config.yaml").read_bytes())["defaults"]
+    except (yaml.YAMLError, TypeError, KeyError):
+        return set()  # Hydra reports what is wrong with the file.
+    return {group for entry in defaults if isinstance(entry, dict) for group in entry}
 
 
 def _sweep_hint(value: str) -> str:
@@ -57,7 +79,7 @@ def _split(argument: str) -> tuple[str, str]:
     if not equals or not key.lstrip("+"):
         raise BadInput(f"'{argument}' is not an override; write key=value, and quote a value that has spaces")
     key = key.lstrip("+")
-    if key.endswith(".cases") and re.match(r"(\[([^{]*,)?)?\w+:", value):
+    if key.rpartition(".")[2] == "cases" and re.match(r"(\[([^{]*,)?)?\w+:", value):
         raise BadInput(
             f"{argument}: the shell has expanded the braces; quote the whole override, as in "
             "'gemm.cases=[{m:64,k:128,n:32}]'"
@@ -66,22 +88,10 @@ def _split(argument: str) -> tuple[str, str]:
 
 
 def _as_typed(key: str, value: str) -> str:
-    if key not in TEXT_KEYS or value == "null":
+    if key not in text_keys() or value == "null":
         return value
     already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return quoted(_resolved(key, value[1:-1] if already_quoted else value, Path.cwd()))
-
-
-def _resolved(key: str, text: str, base: Path) -> str:
-    named_source = key == "dataset.source" and (text in ("generated", "dlmc") or "://" in text)
-    if key == "gemm.model.config" and not text.startswith(("/", ".", "~")) and not (base / text).exists():
-        return text  # a name on the Hugging Face Hub
-    if key not in PATH_KEYS or named_source or not text:
-        return text
-    try:
-        return str(base / Path(text).expanduser())
-    except RuntimeError:  # it starts with ~, but names no user
-        return str(base / text)
+    return quoted(text_keys()[key](value[1:-1] if already_quoted else value, Path.cwd()))
 
 
 def quoted(text: str) -> str:
@@ -100,14 +110,14 @@ def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[st
         raise BadInput("params.yaml must hold keys with values, such as `gemm: {preset: quick}`")
     for key, value in _leaves(params):
         key = key.removesuffix(".preset")
-        if key in TEXT_KEYS:
-            yield key, quoted(_resolved(key, str(value), project.root))
+        if key in text_keys():
+            yield key, quoted(text_keys()[key](str(value), project.root))
         else:
             yield key, str(value) if key in groups else _written(value)
 
 
 def _leaves(mapping: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A null leaves the preset's value in place."""
+    """Yield each dotted key with its value. A null is skipped, which leaves the preset's value in place."""
     for key, value in mapping.items():
         if isinstance(value, dict) and key != "cases":
             yield from _leaves(value, f"{prefix}{key}.")
@@ -126,7 +136,7 @@ def _written(value: Any) -> str:
 
 
 def sweep(arguments: Sequence[str]) -> list[list[str]]:
-    """The arguments of each job of a multirun, in Hydra's order."""
+    """List the arguments of each job of a multirun, in Hydra's order."""
     choices = [_choices(*_split(argument)) for argument in arguments]
     count = math.prod(map(len, choices))
     if not 0 < count <= MAX_JOBS:
@@ -139,8 +149,10 @@ def _choices(key: str, value: str) -> list[str]:
         if not (value.isdecimal() and 0 < int(value) <= MAX_JOBS):
             raise BadInput(f"shards={value}: give a whole number from 1 to {MAX_JOBS:,}")
         return [f"shard={number}/{value}" for number in range(1, int(value) + 1)]
-    if key in TEXT_KEYS:
-        whole = key == "out" or "://" in value or value[:1] in "'\"" or Path(_resolved(key, value, Path.cwd())).exists()
+    if key in text_keys():
+        whole = (
+            key == "out" or "://" in value or value[:1] in "'\"" or Path(text_keys()[key](value, Path.cwd())).exists()
+        )
         return [f"{key}={part}" for part in ([value] if whole else value.split(","))]
     try:
         override = OverridesParser.create().parse_override(f"{key}={value}")

@@ -1,67 +1,75 @@
-"""Devices. `host`, `nvidia` and `aws` say what is there, without torch; a device's `Runtime` runs in workers."""
+"""Finding devices. Each vendor has a folder here, which exports a `DeviceKind` and holds a `Runtime` for workers."""
 
-from collections.abc import Callable
-from functools import cache, partial
+import pkgutil
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 from flopline import console
-from flopline.devices import host
-from flopline.devices.gpu import nvidia, nvml
-from flopline.devices.hardware import Absent, Hardware, label
-from flopline.devices.neuron import aws
+from flopline.devices.hardware import Absent, Hardware
+from flopline.devices.kind import DeviceKind
 from flopline.errors import BadInput
+
+DeviceSettings = Mapping[str, Mapping[str, Any]]  # Each kind's config section, by the kind's name.
 
 _warn_once = cache(console.say)
 
 
-def find(name: str, target: str | None = None, lnc: int | None = None) -> Hardware:
-    """The device that `device=` names. It never stands in one device for another. The rest is for Neuron."""
+@cache
+def kinds() -> dict[str, DeviceKind]:
+    """Return every kind of device by its name, in the order of the folders' names."""
+    folders = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+    found = [import_module(f"{__name__}.{folder}").KIND for folder in folders]
+    return {kind.name: kind for kind in found}
+
+
+def known_name(name: str) -> str:
+    """Validate the value of `device=`."""
+    kind, colon, index = name.partition(":")
+    numbered = [one.name for one in kinds().values() if one.is_numbered]
+    is_known = (kind in numbered and index.isdecimal()) if colon else kind in ("auto", *kinds())
+    if not is_known:
+        choices = ["auto", *sorted([*kinds(), *(f"{one}:N" for one in numbered)])]
+        raise ValueError(f"'{name}' is none of {', '.join(choices)}")
+    return name
+
+
+def find(name: str, settings: DeviceSettings | None = None) -> Hardware:
+    """Find the device that `device=` names. One that is named and absent is never replaced by another."""
+    settings = settings or {}
+    if name == "auto":
+        return _first_accelerator(settings) or find("cpu")
     kind, _, index = name.partition(":")
-    finders: dict[str, Callable[[], Hardware]] = {
-        "cuda": partial(nvidia.find, int(index or 0)),
-        "neuron": partial(aws.find, target, lnc),
-        "cpu": host.cpu,
-    }
-    if kind != "auto":
-        try:
-            return finders[kind]()
-        except Absent as absent:
-            raise BadInput(f"device={name}: {absent}") from None
-    for accelerator in ["cuda", *(["neuron"] if aws.chips() else [])]:
-        try:
-            return finders[accelerator]()
-        except Absent as absent:
-            if absent.seen:
-                _warn_once(f"warning: {accelerator} is not measured: {absent}")
-    return host.cpu()
+    try:
+        return kinds()[kind].find(int(index or 0), settings.get(kind, {}))
+    except Absent as absent:
+        raise BadInput(f"device={name}: {absent}") from None
+
+
+def _first_accelerator(settings: DeviceSettings) -> Hardware | None:
+    for name, kind in kinds().items():
+        if name != "cpu" and kind.may_be_present():
+            try:
+                return kind.find(0, settings.get(name, {}))
+            except Absent as absent:
+                if absent.seen:
+                    _warn_once(f"warning: {name} is not measured: {absent}")
+    return None
 
 
 def find_again(hardware: Hardware) -> Hardware:
-    return find(hardware.device, hardware.facts.get("target"), hardware.facts.get("lnc"))
+    """Describe a device as it is now. Its facts hold the settings with which it was first found."""
+    return find(hardware.device, {hardware.kind: hardware.facts})
 
 
-def survey(target: str | None = None, lnc: int | None = None) -> dict[str, str]:
-    """What there is to say about each device."""
+def survey(settings: DeviceSettings) -> dict[str, str]:
+    """Return each device's description, or the reason why it cannot be used."""
     found = {}
-    for name in ["cpu", *([f"cuda:{index}" for index in range(len(nvidia.cards()))] or ["cuda"]), "neuron"]:
-        try:
-            found[name] = find(name, target, lnc).description
-        except BadInput as error:
-            found[name] = str(error).removeprefix(f"device={name}: ")
+    for kind in kinds().values():
+        for name in kind.device_names():
+            try:
+                found[name] = find(name, settings).description
+            except BadInput as error:
+                found[name] = str(error).removeprefix(f"device={name}: ")
     return found
-
-
-def lock_name(hardware: Hardware) -> str:
-    # CUDA_VISIBLE_DEVICES makes every job's card cuda:0.
-    return label("cuda", _card(hardware).uuid) if hardware.kind == "cuda" else label(hardware.device)
-
-
-def other_users(hardware: Hardware) -> list[int]:
-    """The processes on an accelerator. Ask before any worker has opened it."""
-    if hardware.kind == "cuda":
-        return nvml.Sensors(_card(hardware).uuid).processes()
-    chips = aws.chips()[:1] if hardware.kind == "neuron" else []
-    return [process.get("pid") for chip in chips for process in chip.get("neuron_processes") or []]
-
-
-def _card(hardware: Hardware) -> nvidia.Card:
-    return nvidia.cards()[int(hardware.device.partition(":")[2])]

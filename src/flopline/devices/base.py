@@ -21,93 +21,113 @@ class Readings:
 
 
 class Device(ABC):
+    """A device inside a worker. A new one overrides the abstract methods, and the others only if it needs them."""
+
     timer = "host_clock"
-    single_calls: int | None = None  # set by a timer that can take only this many calls, one at a time
-    remote = False  # whether a call may send back its output in short, as the transfer would be timed
+    # A profiler sets this to the number of calls that it can time for one result, one at a time.
+    profiled_calls: int | None = None
+    # If a call's time includes sending its output to the host, the call may return checksums in place of it.
+    times_transfers = False
+    # Some allocation failures arrive as a plain RuntimeError that contains one of these.
+    out_of_memory_messages: tuple[str, ...] = ("can't allocate memory", "bad_alloc")
 
     def __init__(self, hardware: Hardware, threads: int) -> None:
         self.hardware = hardware
         self.threads = threads
         self.open()
 
-    def open(self) -> None:
-        """Once in a worker, before its kernel is imported."""
+    # Setting up.
 
-    @property
-    def place(self) -> torch.device:
-        """Where operands are made."""
-        return torch.device(self.hardware.device)
+    def open(self) -> None:
+        """Initialise the device. This happens once, before the kernel is imported."""
+
+    def require_hardware(self) -> None:
+        """Raise Unsupported if this host can compile for the device but cannot run on it."""
+
+    def limit_memory(self) -> None:
+        """Make an allocation that is too large fail in this worker, before the machine runs short."""
 
     @abstractmethod
     def configure(self, dtype: str) -> None:
-        """Set threads, precision and limits for a case, or raise Unsupported."""
+        """Set the precision for a case of this type, or raise Unsupported."""
+
+    def release(self) -> None:
+        """Give back what a finished case held."""
+
+    # Placing tensors and checking calls.
+
+    @property
+    def place(self) -> torch.device:
+        """The torch device on which operands are made and references are computed."""
+        return torch.device(self.hardware.device)
+
+    def upload(self, operand: torch.Tensor) -> torch.Tensor:
+        """Copy an operand to where kernels compute, if that is not `place`."""
+        return operand
+
+    def download(self, output: torch.Tensor) -> torch.Tensor:
+        """Bring an output to `place`, where it is checked."""
+        return output
+
+    def validate_call(self, call: Callable[[], Any]) -> None:
+        """Raise Unsupported for a call that would not run on this device."""
 
     @abstractmethod
     def synchronize(self) -> None:
         """Return once all queued work is done."""
 
+    # Timing.
+
+    def first_call(self) -> AbstractContextManager[None]:
+        """Return a context that surrounds a kernel's first call, to observe how the kernel runs."""
+        return nullcontext()
+
+    def prepare_timing(self, call: Callable[[], Any], *, one_call_per_sample: bool) -> None:
+        """Get ready to time a call that has passed its first check."""
+
+    def park_idle_threads(self) -> None:
+        """Park the threads that the check started, so that they do not spin during the timing."""
+
     @abstractmethod
-    def evict_cache(self) -> None: ...
+    def evict_cache(self) -> None:
+        """Empty the caches, so that the next call reads its operands from memory."""
+
+    def before_stop(self) -> None:
+        """Prepare for the worker being stopped by a signal between two steps."""
+
+    def after_stop(self) -> None:
+        """Undo what `before_stop` did."""
+
+    # Describing the conditions of a measurement.
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """The settings now in force that change a time."""
+        """Return the settings now in force that change a time."""
 
     @abstractmethod
-    def ceilings(self) -> Ceilings | None: ...
-
-    def before_stop(self) -> None:
-        """The worker is about to be stopped between two steps."""
-
-    def after_stop(self) -> None: ...
-
-    def claim(self) -> None:
-        """Raise Unsupported if cases can only be compiled here."""
-
-    def release(self) -> None:
-        """Give back what a finished case held."""
-
-    def upload(self, operand: torch.Tensor) -> torch.Tensor:
-        """The operand where kernels compute, if that is not `place`."""
-        return operand
-
-    def download(self, output: torch.Tensor) -> torch.Tensor:
-        """The output where it can be checked."""
-        return output
-
-    def accept(self, call: Callable[[], Any]) -> None:
-        """Raise Unsupported for a call that would not run on this device."""
-
-    def first_call(self) -> AbstractContextManager[None]:
-        """Stands around a kernel's first call, to see how it runs."""
-        return nullcontext()
-
-    def adopt(self, call: Callable[[], Any], *, singly: bool) -> None:
-        """Get ready to time a call that has passed its check."""
-
-    def settle(self) -> None:
-        """The checker is done until the timing is, and must not disturb it."""
+    def ceilings(self) -> Ceilings | None:
+        """Measure or look up the most that the device can deliver."""
 
     def yardsticks(self) -> dict[str, float]:
-        """The seconds of fixed pieces of work, right now, if they can be run between two samples."""
+        """Time the calibration loops right now, if the device has any that can run between two samples."""
         return {}
 
     def waited_seconds(self) -> float:
-        """A running total of the time that other processes kept this one from the device."""
+        """Return the total time for which other processes have kept this one from the device."""
         return 0.0
 
     def after_turn(self) -> None:
-        """Read sensors while the device is still as the turn left it."""
+        """Read the sensors while the device is still as the turn left it."""
 
     def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
-        """What the sensors showed since `adopt`."""
+        """Return what the sensors showed since `prepare_timing`."""
         return Readings()
 
     def clock(self) -> float:
         return time.perf_counter()
 
     def time(self, call: Callable[[], Any], calls: int) -> tuple[float, Any]:
-        """The seconds that `calls` calls take in all, and the last one's output."""
+        """Return the seconds that `calls` calls take in all, and the last call's output."""
         self.synchronize()
         start = self.clock()
         for _ in repeat(None, calls - 1):

@@ -1,15 +1,15 @@
-"""The most that a device was seen to deliver, or that its data sheet promises."""
+"""The highest rates that a device was measured to reach, or that its data sheet promises."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Ceilings:
-    flops_per_second: dict[str, float]  # by arithmetic
-    # Bytes a second for growing working sets, as [bytes, rate]. The last is the memory's.
+    flops_per_second: dict[str, float]  # The keys are number types, such as "float32".
+    # Each entry is [working set in bytes, bytes per second], by growing size. The last is for main memory.
     bandwidths: list[list[float]]
-    call_seconds: float  # of the smallest possible call
-    # By arithmetic, where a loop of bare instructions shows what the hardware itself can do.
+    call_seconds: float  # This is the time of the smallest possible call.
+    # These are the FLOP/s that the hardware cannot exceed, by number type, where a loop of bare instructions shows it.
     hard_limits: dict[str, float] = field(default_factory=dict)
     source: str = "measured"
 
@@ -18,7 +18,10 @@ class Ceilings:
         return self.bandwidths[-1][1]
 
     def bytes_per_second(self, working_set: float) -> float:
-        """That of the largest measured set which is no larger, so the ceiling errs on the high side."""
+        """Return the bandwidth ceiling for a working set of this many bytes.
+
+        It starts from the largest measured set that is no larger, so the ceiling errs on the high side.
+        """
         below = max((size for size, _ in self.bandwidths if size <= working_set), default=0)
         return max(rate for size, rate in self.bandwidths if size >= below)
 

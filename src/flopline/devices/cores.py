@@ -1,4 +1,4 @@
-"""Keeping workers on chosen cores, so that rivals and yardsticks all meet the same ones."""
+"""Pins workers to chosen cores, so that the kernels being compared and the calibration loops run on the same ones."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,19 +9,19 @@ import psutil
 
 from flopline.devices import host
 
-# With any of these the user has placed the threads already.
+# If any of these is set, the user has already placed the threads.
 PLACEMENT_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 WATCH_SECONDS = 0.04
 
 
 def allowed() -> list[int]:
-    """The CPUs that Flopline may place this process's threads on."""
+    """Return the CPUs that Flopline may pin this process's threads to, or an empty list if it may not pin them."""
     ours = hasattr(os, "sched_getaffinity") and not any(name in os.environ for name in PLACEMENT_VARIABLES)
     return sorted(os.sched_getaffinity(0)) if ours else []
 
 
 def choose(threads: int) -> list[int]:
-    """One logical CPU of each of the idlest cores; none, if threads are better left to the scheduler."""
+    """Pick one logical CPU on each of the idlest cores. An empty list leaves the threads to the scheduler."""
     if not allowed():
         return []
     cores = host.physical_cores()
@@ -29,7 +29,8 @@ def choose(threads: int) -> list[int]:
         return allowed()
     if threads < len(cores):
         busy = dict(enumerate(psutil.cpu_percent(WATCH_SECONDS, percpu=True)))
-        # In coarse steps, so that an idle machine gives neighbours, which share a cache and a memory node.
+        # Load is compared in coarse steps, so that an idle machine yields neighbouring cores, which share a cache and a
+        # memory node.
         cores.sort(key=lambda siblings: sum(busy.get(cpu, 0) for cpu in siblings) // 50)
     return sorted(siblings[0] for siblings in cores[:threads])
 
@@ -42,7 +43,7 @@ def pin(pid: int, cpus: Sequence[int]) -> None:
 
 @contextmanager
 def visiting(cpus: Sequence[int]) -> Iterator[None]:
-    """Run the calling thread on these CPUs for a while."""
+    """Pin the calling thread to these CPUs for the duration of the block."""
     before = sorted(os.sched_getaffinity(0)) if cpus else []
     pin(0, cpus)
     try:
@@ -52,7 +53,7 @@ def visiting(cpus: Sequence[int]) -> Iterator[None]:
 
 
 def spread_threads(cpus: Sequence[int]) -> None:
-    """Tie this process's first thread to the first CPU, and deal the others out over the rest."""
+    """Pin this process's main thread to the first CPU, and its other threads round-robin to the remaining CPUs."""
     first, *others = _threads()
     pin(first, cpus[:1])
     for thread, cpu in zip(others, cycle(cpus[1:])):

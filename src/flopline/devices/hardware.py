@@ -15,28 +15,41 @@ class Absent(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    machine: str  # a label made from the hardware alone
-    device: str  # cpu, cuda:1, ...
+    machine: str  # A label that is made from the hardware alone.
+    device: str  # The value of `device=` that chooses it.
     description: str
-    module: str  # holds the device's class, `Runtime`
-    cache_bytes: int  # of the last level
-    memory_bytes: int | None = None  # its own, if operands are not made in the host's
-    units: int | None = None  # multiprocessors, over which a GEMM's tiles are dealt
+    module: str  # The module that holds the device's `Runtime` class.
+    cache_bytes: int  # The size of the last-level cache.
+    memory_bytes: int | None = None  # The device's own memory, if operands are not made in the host's.
+    units: int | None = None  # The number of multiprocessors, over which a GEMM's tiles are spread.
     default_cache: str = "warm"
-    exclusive: bool = False  # only one process can have it open
-    emulated: tuple[str, ...] = ()  # arithmetic that it lacks, and that kernels imitate in a wider type
-    # By arithmetic: the FLOP/s that the device cannot exceed.
-    peaks: dict[str, float]
-    facts: dict[str, Any] = field(default_factory=dict)  # what its own module and its kernels need to know
+    exclusive: bool = False  # Whether only one process can have the device open.
+    emulated: tuple[str, ...] = ()  # The types that it lacks, and that kernels emulate in a wider type.
+    compile_timeout_seconds: float | None = None  # Replaces protocol.timeout while a model is compiled.
+    peaks: dict[str, float]  # For each type, the FLOP/s that the device cannot exceed.
+    facts: dict[str, Any] = field(default_factory=dict)  # What the device's runtime and kernels need to know.
 
     @property
     def kind(self) -> str:
         return self.device.partition(":")[0]
 
-    def as_target(self) -> "Hardware":
-        """Only what a compiled model depends on, so that one host's models serve another."""
-        plain: dict[str, Any] = {"machine": self.kind, "description": "", "cache_bytes": 0, "peaks": {}}
-        return Hardware(device=self.device, module=self.module, facts=self.facts, **plain)
+    @property
+    def sdk_versions(self) -> dict[str, str]:
+        """The versions of the vendor's compiler and runtime, on which a compiled model depends."""
+        return dict(self.facts.get("versions", {}))
+
+    def as_compile_target(self) -> "Hardware":
+        """Keep only what a compiled model depends on, so that one host's models serve another."""
+        return Hardware(
+            machine=self.kind,
+            device=self.device,
+            description="",
+            module=self.module,
+            cache_bytes=0,
+            compile_timeout_seconds=self.compile_timeout_seconds,
+            peaks={},
+            facts=self.facts,
+        )
 
 
 def label(*words: object) -> str:

@@ -1,4 +1,4 @@
-"""This computer's processor, and how much of it and of its memory this process may use."""
+"""Describes this computer's processor, and how many cores and how much memory this process may use."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from flopline.devices.hardware import Hardware, label
 
 ROOT = Path("/")
 
-# No core reaches these: 6.5 GHz, times four 512-bit FMA units, or twice an AMX unit for 16-bit types.
+# No core reaches these rates. They assume 6.5 GHz and four 512-bit FMA units, or two AMX units for 16-bit types.
 CORE_PEAKS = {
     name: 6.5e9 * flops_per_cycle
     for name, flops_per_cycle in {
@@ -32,7 +32,7 @@ def _read(path: Path) -> str:
 
 
 def read(name: str) -> str:
-    """A file of /proc or /sys; empty if it is not there."""
+    """Return the text of a file in /proc or /sys, or an empty string if it is missing."""
     return _read(ROOT / name)
 
 
@@ -41,7 +41,7 @@ def cpu() -> Hardware:
     facts = dict(re.findall(r"^(.+?)\s*: (.*)$", first, re.MULTILINE))
     name = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}"
     name = " ".join(re.sub(r"\((R|TM)\)|@.*|\b(CPU|Processor|\d+-Core)\b", "", name).split())
-    # A virtual machine may give several generations one name.
+    # A virtual machine may report the same name for several processor generations.
     generation = f"f{facts['cpu family']}m{facts['model']}" if {"cpu family", "model"} <= facts.keys() else ""
     count = os.cpu_count() or 1
     sizes = [_read(file) for file in ROOT.glob("sys/devices/system/cpu/cpu0/cache/index*/size")]
@@ -57,7 +57,7 @@ def cpu() -> Hardware:
 
 
 def private_cache_bytes() -> tuple[int, int]:
-    """A core's first-level data cache and its second level."""
+    """Return the sizes of one core's L1 data cache and L2 cache."""
     folders = ROOT.glob("sys/devices/system/cpu/cpu0/cache/index*")
     sizes = {_read(f / "level"): _read(f / "size") for f in folders if _read(f / "type") != "Instruction"}
     first, second = (int(sizes.get(level, "").removesuffix("K") or usual) for level, usual in (("1", 32), ("2", 512)))
@@ -65,7 +65,7 @@ def private_cache_bytes() -> tuple[int, int]:
 
 
 def physical_cores() -> list[list[int]]:
-    """The logical CPUs that this process may use, by core."""
+    """Return the logical CPUs that this process may use, grouped by physical core."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     cores: dict[object, list[int]] = {}
     for cpu in sorted(allowed):
@@ -75,7 +75,7 @@ def physical_cores() -> list[list[int]]:
 
 
 def usable_cores() -> int:
-    """Physical cores within this process's affinity and CPU quota. A core's second thread only slows a GEMM."""
+    """Count the physical cores within this process's affinity and CPU quota. Hyper-threads only slow a GEMM down."""
     limits = [len(physical_cores())]
     for group in _control_groups("cpu"):
         version_1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
@@ -90,7 +90,7 @@ def available_memory_bytes() -> int:
     limits = [psutil.virtual_memory().available]
     for group in _control_groups("memory"):
         limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
-        # Cached files count towards a group's usage, but give way when memory is needed.
+        # Cached files count towards a cgroup's usage, but are evicted when memory is needed, so they are left out.
         used = re.findall(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
         if limit.isdecimal():
             limits.append(max(0, int(limit) - sum(map(int, used))))
@@ -98,7 +98,7 @@ def available_memory_bytes() -> int:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it, in either version of cgroups."""
+    """Yield the folders of this process's cgroup and its ancestors, under cgroups v1 or v2."""
     for line in _read(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

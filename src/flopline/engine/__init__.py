@@ -1,1 +1,1 @@
-"""How kernels are measured: in workers that take turns, checked, and journalled as they go."""
+"""The measuring engine: workers that take turns, checks, timing and the journal. It names no family or vendor."""

@@ -1,27 +1,39 @@
-"""Turning the rounds of a case and a kernel into its result."""
+"""Building an entry's result from the measurements of its rounds."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from flopline import __version__
 from flopline.devices.ceilings import Ceilings
-from flopline.engine.job import Job, Kernel
-from flopline.engine.measurement import Visit
-from flopline.engine.plausible import implausible
+from flopline.engine.job import Entry, Job
+from flopline.engine.measurement import Measurement
+from flopline.engine.plausibility import implausible
 from flopline.engine.roofline import roofline
 from flopline.operations.base import Case
+from flopline.results.fields import Details, Latency, StoredProtocol, SweepPoint
 from flopline.results.record import Result
 
-METHOD = 1  # raised by any change to the way of measuring that moves times
+T = TypeVar("T")
+
+METHOD = 1  # Raise this with any change to the way of measuring that moves times.
 DRIFT_RATIO = 1.1
 
 
-def conclude(job: Job, kernel: Kernel, case: Case, visits: Sequence[Visit], ceilings: Ceilings | None = None) -> Result:
-    first, last = visits[0], visits[-1]
-    details = {name: _rounded(value) for name, value in first.details.items()}
+def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings | None = None) -> Result:
+    job, kernel, case = entry.candidate.job, entry.candidate.kernel, entry.case
+    first, last = rounds[0], rounds[-1]
+    protocol = {
+        "method": METHOD,
+        **job.protocol.model_dump(exclude_none=True),
+        "warmup_seconds": job.protocol.full_warmup_seconds,
+        "rounds": len(rounds),
+        "cache": job.cache,
+        **first.conditions,
+        "environment": job.environment,
+    }
     result = Result(
         machine=job.hardware.machine,
         device=job.hardware.device,
@@ -32,98 +44,107 @@ def conclude(job: Job, kernel: Kernel, case: Case, visits: Sequence[Visit], ceil
         status=last.status,
         reason=last.reason,
         flops=case.flops,
-        bytes=details.pop("bytes", case.bytes),
+        bytes=first.details.get("bytes", case.bytes),
         error=_rounded(last.error),
         labels=labels_of(job, case, first.info),
         case=case.identity(),
-        sweep=dict(vars(case.sweep)) if case.sweep else None,
+        sweep=SweepPoint(name=case.sweep.name, x=case.sweep.x) if case.sweep else None,
         options=first.options,
         measured_at=last.measured_at,
         versions={"flopline": __version__, **job.versions},
-        protocol={
-            "method": METHOD,
-            **job.protocol.model_dump(exclude_none=True),
-            "rounds": len(visits),
-            "cache": job.cache,
-            **first.conditions,
-            "environment": job.environment,
-        },
+        protocol=cast(StoredProtocol, protocol),
         job=job.label,
         source=kernel.source,
+        origin=job.origin,
     )
     if last.status != "ok":
         return result
-    return _under_ceilings(_with_time(result, job, case, visits, details), job, case, ceilings)
+    return _with_ceilings(_with_time(result, job, case, rounds), job, case, ceilings)
 
 
 def labels_of(job: Job, case: Case, info: Mapping[str, Any]) -> list[str]:
-    """A kernel's `info` can say that its time is not that of the hardware which it stands for."""
+    """Add a label if the time is not that of hardware which has the case's arithmetic."""
     if info.get("simulated"):
         return [*case.labels, "simulated"]
-    return [*case.labels, *(["emulated"] if info.get("emulated") or case.arithmetic in job.hardware.emulated else [])]
+    if info.get("emulated") or case.arithmetic in job.hardware.emulated:
+        return [*case.labels, "emulated"]
+    return list(case.labels)
 
 
-def _with_time(result: Result, job: Job, case: Case, visits: Sequence[Visit], details: dict[str, Any]) -> Result:
-    rounds = [[_rounded(sample) for sample in visit.samples] for visit in visits]
-    medians = [_rounded(median(samples)) for samples in rounds]
-    seconds = _rounded(median(medians))
-    error, worst, limit = (_rounded(max(column)) for column in zip(*visits[-1].verified.values(), strict=True))
-    # A case's own limit is meant for its own arithmetic, on hardware that has it.
-    meant = not result.imitated and details.get("arithmetic", case.arithmetic) == case.arithmetic
-    limit_us = job.protocol.latency_limit_us or (case.latency_limit_us if meant else None)
-    profiled = result.protocol.get("timer") == "neuron_profile"
+def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measurement]) -> Result:
+    first = rounds[0]
+    samples = [_rounded(measurement.samples) for measurement in rounds]
+    medians = [_rounded(median(of_round)) for of_round in samples]
+    error, worst, limit = (_rounded(max(column)) for column in zip(*rounds[-1].verified.values(), strict=True))
+    details = cast(Details, {name: _rounded(value) for name, value in first.details.items() if name != "bytes"})
+    if job.hardware.units:
+        details["multiprocessors"] = job.hardware.units
+    details["error_limit"] = limit
+    details["waiting_share"] = round(median(measurement.waiting_share for measurement in rounds), 3)
+    details["timed_calls"] = sum(measurement.calls for measurement in rounds)
+    details["cache_resident"] = job.cache == "warm" and result.bytes <= job.hardware.cache_bytes
+    limit_us = job.protocol.latency_limit_us
+    # A case's own latency limit is meant for its own arithmetic, on hardware that has it.
+    if not result.is_emulated_or_simulated and details.get("arithmetic", case.arithmetic) == case.arithmetic:
+        limit_us = limit_us or case.latency_limit_us
     return replace(
         result,
         error=error,
         worst_error=worst,
-        seconds=seconds,
+        seconds=_rounded(median(medians)),
         # The spread within one process says little about the next, so one round gives no interval.
         interval=[min(medians), max(medians)] if len(medians) > 1 else None,
-        drifting=is_drifting(rounds),
-        latency=_latency(rounds, limit_us) if limit_us or profiled else None,
-        samples=rounds,
+        drifting=is_drifting(samples),
+        latency=_latency(samples, limit_us) if limit_us or first.profiled else None,
+        samples=samples,
         yardsticks={
-            name: [_rounded(visit.yardsticks[name]) for visit in visits]
-            for name in visits[0].yardsticks
-            if all(name in visit.yardsticks for visit in visits)
+            name: [_rounded(measurement.yardsticks[name]) for measurement in rounds]
+            for name in first.yardsticks
+            if all(name in measurement.yardsticks for measurement in rounds)
         },
-        info=visits[0].info,
-        details={
-            **details,
-            **({"multiprocessors": job.hardware.units} if job.hardware.units else {}),
-            "error_limit": limit,
-            "waiting_share": round(median(visit.waiting_share for visit in visits), 3),
-            "timed_calls": sum(visit.calls for visit in visits),
-            "cache_resident": job.cache == "warm" and result.bytes <= job.hardware.cache_bytes,
-        },
+        info=first.info,
+        details=details,
     )
 
 
-def _under_ceilings(result: Result, job: Job, case: Case, ceilings: Ceilings | None) -> Result:
+def _with_ceilings(result: Result, job: Job, case: Case, ceilings: Ceilings | None) -> Result:
+    """Take the time away if it is implausible, and otherwise add its share of the roofline."""
     assert result.seconds is not None
     arithmetic = result.details.get("arithmetic", case.arithmetic)
     if reason := implausible(job, case, arithmetic, result.seconds, ceilings):
-        untimed: dict[str, Any] = {"seconds": None, "interval": None, "latency": None, "samples": [], "yardsticks": {}}
-        return replace(result, status="implausible", reason=reason, **untimed)
-    if not ceilings or result.imitated:
+        untimed = replace(result, seconds=None, interval=None, latency=None, samples=[], yardsticks={})
+        return replace(untimed, status="implausible", reason=reason + case.implausible_hint)
+    if not ceilings or result.is_emulated_or_simulated:
         return result
-    place = roofline(job, case, arithmetic, result.bytes, result.seconds, ceilings)
-    return replace(result, roofline={name: _rounded(value) for name, value in place.items()} or None)
+    return replace(
+        result, roofline=_rounded(roofline(job, arithmetic, case.flops, result.bytes, result.seconds, ceilings))
+    )
 
 
 def is_drifting(rounds: Sequence[Sequence[float]]) -> bool:
-    """Whether the time typically moves by over a tenth from the start of a round to its end."""
-    trends = [median(s[: len(s) // 4]) / median(s[-(len(s) // 4) :]) for s in rounds if len(s) >= 8 and min(s) > 0]
+    """Say whether the time typically moves by over a tenth from the first quarter of a round to the last."""
+    trends = []
+    for samples in rounds:
+        if len(samples) >= 8 and min(samples) > 0:
+            quarter = len(samples) // 4
+            trends.append(median(samples[:quarter]) / median(samples[-quarter:]))
     trend = median(trends or [1.0])
     return max(trend, 1 / trend) > DRIFT_RATIO
 
 
-def _latency(rounds: Sequence[Sequence[float]], limit_us: float | None) -> dict[str, Any]:
+def _latency(rounds: Sequence[Sequence[float]], limit_us: float | None) -> Latency:
     ordered = sorted(sample for samples in rounds for sample in samples)
     p50, p99 = (ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.99))
-    limit = limit_us and limit_us / 1e6
-    return {"p50_seconds": p50, "p99_seconds": p99, "limit_seconds": limit, "missed": bool(limit and p99 > limit)}
+    limit = limit_us / 1e6 if limit_us else None
+    return Latency(p50_seconds=p50, p99_seconds=p99, limit_seconds=limit, missed=limit is not None and p99 > limit)
 
 
-def _rounded(value: Any) -> Any:
-    return float(f"{value:.5g}") if isinstance(value, float) else value
+def _rounded(value: T) -> T:
+    """Round every float in a value to five significant digits."""
+    if isinstance(value, float):
+        return cast(T, float(f"{value:.5g}"))
+    if isinstance(value, list):
+        return cast(T, [_rounded(item) for item in value])
+    if isinstance(value, dict):
+        return cast(T, {name: _rounded(item) for name, item in value.items()})
+    return value

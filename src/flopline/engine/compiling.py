@@ -1,26 +1,25 @@
-"""Saving models ahead of timing, each under a name made of all that it depends on."""
+"""Saving models ahead of the timing. Each is stored under a digest of all that it depends on."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from flopline import console, storage
-from flopline.engine.job import Job, Kernel
-from flopline.engine.lock import hold_device
-from flopline.engine.measurement import Visit
-from flopline.engine.pool import Seat
-from flopline.engine.processes import Server, StepFailed
+from flopline.engine.job import Candidate, Entry, Job
+from flopline.engine.lock import hold_devices
+from flopline.engine.pool import WorkerHandle
+from flopline.engine.processes import StepFailed
+from flopline.engine.servers import Servers
+from flopline.engine.worker import Worker
 from flopline.operations.base import Case
 from flopline.results.record import Status
 
 RECORD = "compile.json"
-COMPILING_LIBRARIES = ("torch", "torch-neuronx", "neuronx-cc", "nki")
-NEURON_SECONDS = 4 * 3600  # its compiler takes minutes for the published chain
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompileRecord:
     status: Status
     reason: str | None = None
     seconds: float | None = None
@@ -31,68 +30,61 @@ def model_cache() -> Path:
 
 
 def compiler_versions(job: Job) -> dict[str, str]:
-    return {name: version for name, version in job.versions.items() if name in COMPILING_LIBRARIES}
+    return {name: version for name, version in job.versions.items() if name in ("torch", *job.hardware.sdk_versions)}
 
 
-def model_name(job: Job, kernel: Kernel, case: Case) -> str:
-    """Neither the protocol, the threads nor the host are part of it."""
-    versions = compiler_versions(job)
-    made_with = [kernel.compiler, kernel.source, job.depends_on.get("family"), versions, job.options]
-    return storage.digest([case.identity(), job.hardware.kind, job.hardware.facts, made_with])
+def model_folder(models: Path, candidate: Candidate, case: Case) -> Path | None:
+    """Return the folder that a kernel loads its model from, or None if it loads none.
 
-
-def read_record(folder: Path) -> Compiled:
-    if not (folder / RECORD).exists():
-        return Compiled("error", "the compile stage saved no model for this case")
-    return Compiled(**json.loads((folder / RECORD).read_text()))
-
-
-def saved_model(models: Path, job: Job, kernel: Kernel, case: Case) -> Path | None:
-    """The folder that a kernel loads from, if it needs one. A failure to compile becomes the step's."""
+    The folder's name depends on neither the protocol, the threads nor the host.
+    """
+    job, kernel = candidate.job, candidate.kernel
     if not kernel.compiler:
         return None
-    folder = models / model_name(job, kernel, case)
-    record = read_record(folder)
-    if record.status != "ok":
-        raise StepFailed(Visit(status=record.status, reason=record.reason))
-    return folder.absolute()
+    made_with = [kernel.compiler.path, kernel.source, job.depends_on.get("family"), compiler_versions(job), job.options]
+    return models.absolute() / storage.digest([case.identity(), job.hardware.kind, job.hardware.facts, made_with])
 
 
-def _models(job: Job, cases: Sequence[Case]) -> dict[Path, tuple[Kernel, Case]]:
+def read_record(folder: Path) -> CompileRecord:
+    if not (folder / RECORD).exists():
+        return CompileRecord("error", "the compile stage saved no model for this case")
+    return CompileRecord(**json.loads((folder / RECORD).read_text()))
+
+
+def cached_models(entries: Iterable[Entry]) -> dict[Path, Entry]:
+    """Return the folder in the user's cache for each entry whose kernel loads a model."""
     cache = model_cache()
-    return {cache / model_name(job, k, case): (k, case) for k in job.kernels if k.compiler for case in cases}
+    return {folder: entry for entry in entries if (folder := model_folder(cache, entry.candidate, entry.case))}
 
 
-def missing_models(job: Job, cases: Sequence[Case]) -> dict[Path, tuple[Kernel, Case]]:
-    return {folder: what for folder, what in _models(job, cases).items() if read_record(folder).status != "ok"}
+def is_compiled(folder: Path) -> bool:
+    return read_record(folder).status == "ok"
 
 
-def compile_models(
-    job: Job, cases: Sequence[Case], server: Server, folders: Sequence[str] = (), *, anew: bool = False
-) -> list[Path]:
-    """Compile what the user's cache lacks, and return every model's folder there. Failures are tried again."""
-    models = _models(job, cases)
-    if missing := models if anew else missing_models(job, cases):
-        if job.hardware.kind == "neuron":
-            job = replace(job, protocol=job.protocol.model_copy(update={"timeout": NEURON_SECONDS}))
-        with hold_device(job.hardware), console.progress(f"compile {job.family}", len(missing)) as advance:
-            for folder, (kernel, case) in missing.items():
-                if anew or read_record(folder).status != "ok":  # another run may have made it while this one waited
-                    _compile(Seat(server, job, kernel.compiler, folders), case, folder)
-                advance(1, case.name)
-    return list(models)
+def compile_models(entries: Iterable[Entry], servers: Servers, *, anew: bool = False) -> None:
+    """Compile the models that the user's cache lacks. One that failed earlier is tried again."""
+    missing = {folder: entry for folder, entry in cached_models(entries).items() if anew or not is_compiled(folder)}
+    if not missing:
+        return
+    devices = [entry.candidate.job.hardware for entry in missing.values()]
+    with hold_devices(devices), console.progress("compile", len(missing)) as advance:
+        for folder, entry in missing.items():
+            # Another run may have compiled it while this one waited for the device.
+            if anew or not is_compiled(folder):
+                _compile(entry, folder, servers)
+            advance(1, entry.case.name)
 
 
-def _compile(seat: Seat, case: Case, target: Path) -> None:
-    with storage.new_folder(target) as folder:
+def _compile(entry: Entry, target: Path, servers: Servers) -> None:
+    job, workspace = entry.candidate.job, entry.candidate.workspace
+    server, compiler = servers.get(workspace, job.threads), entry.candidate.kernel.compiler
+    worker = WorkerHandle(server, job, workspace, compiler, timeout=job.hardware.compile_timeout_seconds)
+    with storage.new_folder(target) as folder, worker:
         try:
-            record = Compiled("ok", seconds=seat.step("compile", case, folder))
+            record = CompileRecord("ok", seconds=worker.call(Worker.compile, entry.case, folder))
         except StepFailed as failure:
-            logs = [
-                f"; see {target.name}/{log.relative_to(folder)} among the compiled models"
-                for log in folder.rglob("log*.txt")
-            ]
-            record = Compiled(failure.visit.status, f"compiling: {failure}{''.join(logs[:1])}")
-        finally:
-            seat.leave()
+            reason = f"compiling: {failure}"
+            if log := next(folder.rglob("log*.txt"), None):
+                reason += f"; see {target.name}/{log.relative_to(folder)} among the compiled models"
+            record = CompileRecord(failure.measurement.status, reason)
         storage.write_json(folder / RECORD, asdict(record))

@@ -1,57 +1,85 @@
-"""Everything that decides one family's results, as plain data."""
+"""Everything that decides an operation's results, as plain data."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
 
-from pydantic import Field
-
+from flopline import storage
 from flopline.devices.hardware import Hardware
-from flopline.schema import Count, Model, Positive, Size
-
-DEFAULT_ROUNDS = 3
-MAX_SECONDS = 7 * 24 * 3600
-
-
-class Protocol(Model):
-    seconds: Annotated[Positive, Field(le=MAX_SECONDS)] = 0.075
-    rounds: Annotated[Size, Field(le=1000)] | None = None
-    warmup_seconds: Annotated[float, Field(ge=0, le=MAX_SECONDS)] = 0.2
-    calls: Size | None = None
-    warmup_calls: Count | None = None
-    verify_calls: Count | None = None
-    timeout: Annotated[Positive, Field(le=MAX_SECONDS)] = 300
-    cache: Literal["warm", "cold"] | None = None
-    peak_gflops: Positive | None = None
-    latency_limit_us: Positive | None = None
-
-    @property
-    def round_count(self) -> int:
-        return self.rounds or (1 if self.calls else DEFAULT_ROUNDS)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    name: str  # as the user wrote it
-    path: str  # module.function
-    source: str  # a digest of its source files
-    compiler: str | None = None  # module.function that saves the model which it loads
+from flopline.engine.protocol import Protocol
+from flopline.operations.base import Case
+from flopline.operations.code import Code
+from flopline.operations.family import Kernel
+from flopline.results.fields import Origin
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """One operation on one device under one protocol. A multirun has one job for each combination of values."""
+
     family: str
-    kernels: tuple[Kernel, ...]
+    problem: Code  # Called with a case and a torch device, it makes a `Problem`.
     hardware: Hardware
     threads: int
     protocol: Protocol
     options: dict[str, Any] = field(default_factory=dict)
-    search_steps: int = 0
     versions: dict[str, str] = field(default_factory=dict)
-    environment: dict[str, str] = field(default_factory=dict)  # the variables that change a library's speed
-    # Whatever else a measurement depends on: digests of the measuring code and of input files, the epoch.
+    environment: dict[str, str] = field(default_factory=dict)  # The variables that change a library's speed.
+    # Whatever else a measurement depends on: the epoch, and digests of code and of input files.
     depends_on: dict[str, Any] = field(default_factory=dict)
-    label: str = ""  # tells the jobs of a multirun apart
+    label: str = ""  # This tells the jobs of a multirun apart, and is stored as the results' `job`.
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def cache(self) -> str:
         return self.protocol.cache or self.hardware.default_cache
+
+    @property
+    def digest(self) -> str:
+        """A digest that changes with anything that would change the job's measurements."""
+        settings = [self.family, self.threads, self.protocol.model_dump(), self.options]
+        return storage.digest([*settings, asdict(self.hardware), self.versions, self.environment, self.depends_on])
+
+
+@dataclass(frozen=True)
+class Python:
+    """An interpreter, and the folders that go before and after its own on the import path."""
+
+    executable: str
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a worker's code comes from, and the process that it runs in. The sides of `ab` may differ in it."""
+
+    folders: tuple[str, ...] = ()  # The user's modules are imported from these.
+    python: Python | None = None  # None stands for this process's interpreter.
+    variables: tuple[tuple[str, str], ...] = ()  # An empty value unsets the variable.
+    # If the kernel comes from a revision: that revision's folders, and the working tree that they stand in for.
+    revision_folders: tuple[str, ...] = ()
+    working_tree: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kernel with all that it runs under. It gets a fresh worker in every round."""
+
+    job: Job
+    kernel: Kernel
+    workspace: Workspace
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest that changes with anything that would change this kernel's measurements, but not its rivals'."""
+        process = [repr(self.workspace.python and self.workspace.python.executable), self.workspace.variables]
+        return storage.digest([self.job.digest, self.kernel.name, self.kernel.source, process])
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One candidate on one case. It gets one measurement in each round, and ends as one result."""
+
+    candidate: Candidate
+    case: Case

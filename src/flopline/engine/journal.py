@@ -1,54 +1,78 @@
-"""What a run has done so far, written line by line, so that a rerun measures only the rest."""
+"""What a run has done so far. It is written line by line, so that a rerun measures only the rest."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from flopline import storage
-from flopline.engine.job import Job, Kernel
-from flopline.engine.measurement import Visit
-from flopline.operations.base import Case
+from flopline.engine.job import Candidate
+from flopline.engine.measurement import Measurement
+from flopline.results.record import Result
 
 
-def job_key(job: Job, kernel: Kernel) -> str:
-    """Changes with anything that would change this kernel's measurements, and not with its rivals."""
-    facts = {**vars(job), "kernels": asdict(kernel), "hardware": asdict(job.hardware), "label": None}
-    return storage.digest({**facts, "protocol": job.protocol.model_dump()})
-
-
-def entry_key(of_job: str, case: Case) -> str:
-    return storage.digest([of_job, case.identity()])
+def journal_key(candidate: Candidate, case: Mapping[str, Any], paired_with: object = None) -> str:
+    """Name a candidate's measurements of a case. Rounds of a paired comparison count only beside the same rival."""
+    return storage.digest([candidate.digest, case, paired_with])
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    """Holds the measurements of finished rounds, and whole results that a retry keeps. Without a path, in memory."""
+
+    def __init__(self, path: Path | None = None) -> None:
         self.path = path
-        self.visits: dict[str, list[Visit]] = defaultdict(list)
-        self._ends_cleanly = True
-        if path.exists():
+        self._rounds: dict[str, list[Measurement]] = defaultdict(list)
+        self._kept: dict[str, Result] = {}
+        self._last_line_is_whole = True
+        if path and path.exists():
             with path.open(encoding="utf-8", errors="replace") as lines:
                 self._load(lines)
 
-    def _load(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            self._ends_cleanly = line.endswith("\n")
-            try:
-                entry = json.loads(line)
-                key, visit = entry.pop("key"), Visit(**entry)
-            except (ValueError, TypeError, KeyError, AttributeError):
-                continue  # cut short by a crash, so it is measured again
-            self.visits[key].append(visit)
+    def rounds(self, key: str) -> list[Measurement]:
+        return self._rounds.get(key, [])
 
-    def add(self, key: str, visit: Visit) -> None:
-        entry: dict[str, Any] = {"key": key, **vars(visit)}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(("" if self._ends_cleanly else "\n") + json.dumps(entry) + "\n")
-        self._ends_cleanly = True
-        self.visits[key].append(visit)
+    def kept_result(self, key: str) -> Result | None:
+        return self._kept.get(key)
+
+    def add_round(self, measurements: Mapping[str, Measurement]) -> None:
+        """Record the rivals of one case on one line, so that a crash cannot keep half of a pair."""
+        self._append({"round": {key: vars(measurement) for key, measurement in measurements.items()}})
+        for key, measurement in measurements.items():
+            self._rounds[key].append(measurement)
+
+    def keep_for_retry(self, candidates: Iterable[Candidate], earlier: Iterable[Result]) -> None:
+        """Record the earlier results of these candidates that did not fail, so that only the others are measured."""
+        by_name = {
+            (candidate.job.label, candidate.job.family, candidate.kernel.name): candidate for candidate in candidates
+        }
+        kept = {}
+        for result in earlier:
+            candidate = by_name.get((result.job, result.family, result.kernel))
+            if candidate and not result.worth_retrying:
+                kept[journal_key(candidate, result.case)] = result
+        self._append({"kept": {key: vars(result) for key, result in kept.items()}})
+        self._kept |= kept
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+    def _load(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._last_line_is_whole = line.endswith("\n")
+            try:
+                record = json.loads(line)
+                measurements = {key: Measurement(**fields) for key, fields in record.get("round", {}).items()}
+                self._kept |= {key: Result(**fields) for key, fields in record.get("kept", {}).items()}
+            except (ValueError, TypeError, AttributeError):
+                continue  # A crash cut this line short, so its round is measured again.
+            for key, measurement in measurements.items():
+                self._rounds[key].append(measurement)
+
+    def _append(self, record: Mapping[str, Any]) -> None:
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(("" if self._last_line_is_whole else "\n") + json.dumps(record) + "\n")
+            self._last_line_is_whole = True

@@ -1,4 +1,4 @@
-"""One benchmark at a time on a device, across projects and users."""
+"""The locks that let only one benchmark at a time use a device, across projects and users."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -13,19 +13,20 @@ from flopline.devices.hardware import Hardware
 
 @contextmanager
 def hold_device(hardware: Hardware) -> Iterator[None]:
-    # Not under TMPDIR, which schedulers set apart for each job.
+    kind = devices.kinds()[hardware.kind]
+    # The locks are not under TMPDIR, because schedulers give each job a folder of its own for that.
     folder = Path(os.environ.get("FLOPLINE_LOCKS") or "/tmp/flopline-locks")
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o777)
-    lock = FileLock(folder / f"{devices.lock_name(hardware)}.lock", mode=0o666)
+    lock = FileLock(folder / f"{kind.lock_name(hardware)}.lock", mode=0o666)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         console.say(f"Waiting for another benchmark to finish on {hardware.device}")
         lock.acquire(poll_interval=0.5)
     try:
-        if others := devices.other_users(hardware):
+        if others := kind.other_processes(hardware):
             console.say(f"warning: other processes are using {hardware.device} (PID {', '.join(map(str, others))})")
         yield
     finally:
@@ -34,7 +35,7 @@ def hold_device(hardware: Hardware) -> Iterator[None]:
 
 @contextmanager
 def hold_devices(several: Iterable[Hardware]) -> Iterator[None]:
-    """Always in the same order, so that two holders of several cannot wait for each other."""
+    """Lock devices in a fixed order, so that two holders of several cannot wait for each other."""
     with ExitStack() as stack:
         for _, hardware in sorted({hardware.device: hardware for hardware in several}.items()):
             stack.enter_context(hold_device(hardware))

@@ -1,153 +1,95 @@
-"""The measuring loop."""
+"""The one measuring loop. Fresh workers take turns over the cases until every stopping rule is satisfied."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
-from flopline import console, storage
-from flopline.devices.ceilings import Ceilings
-from flopline.engine import compiling, memory, roofline, search
-from flopline.engine.build_result import conclude
-from flopline.engine.job import Job, Kernel
-from flopline.engine.journal import Journal, entry_key, job_key
-from flopline.engine.lock import hold_device
-from flopline.engine.measurement import Visit
-from flopline.engine.pool import Crew, Seat
-from flopline.engine.processes import Server, StepFailed
-from flopline.engine.timing import turn_count
-from flopline.operations.base import Case
-from flopline.results.record import Result
-
-# For estimates of the time left only. Real rates differ, but by a like factor within a sweep.
-GUESSED_FLOPS_PER_THREAD = 50e9
-GUESSED_ACCELERATOR_FLOPS = 20e12  # the float64 references take most of the time
-GUESSED_BYTES_PER_SECOND = 1e9  # drawing, fingerprinting and checking, not the call itself
+from flopline import console
+from flopline.engine.estimate import estimate_seconds
+from flopline.engine.job import Candidate, Entry
+from flopline.engine.journal import Journal, journal_key
+from flopline.engine.pool import WorkerPool
+from flopline.engine.servers import Servers
+from flopline.engine.stopping import History, StoppingRule
+from flopline.engine.turns import Round
 
 
-def estimate_seconds(job: Job, case: Case) -> float:
-    """A rough cost of one round of one kernel."""
-    protocol = job.protocol
-    on_cpu = job.hardware.kind == "cpu"
-    call = case.flops / (GUESSED_FLOPS_PER_THREAD * job.threads if on_cpu else GUESSED_ACCELERATOR_FLOPS)
-    timed = call * protocol.calls if protocol.calls else max(call, protocol.seconds / protocol.round_count)
-    other_calls = 3 + (protocol.warmup_calls or 0)
-    return min(protocol.timeout, timed + other_calls * call + case.bytes / GUESSED_BYTES_PER_SECOND)
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Entries that take turns with each other, and the rule that says when they have had enough rounds."""
 
+    entries: Sequence[Entry]
+    rule: StoppingRule
 
-@dataclass
-class Run:
-    job: Job
-    cases: Sequence[Case]
-    journal: Journal
-    server: Server
-    models: Path  # the folder of compiled models
-    folders: Sequence[str] = ()  # where users' kernels are imported from
-    kept: Sequence[Result] = ()  # results of this very job that need no measuring again
+    @cached_property
+    def candidates(self) -> tuple[Candidate, ...]:
+        return tuple(entry.candidate for entry in self.entries)
 
-    def __post_init__(self) -> None:
-        self._job_keys = {kernel: job_key(self.job, kernel) for kernel in self.job.kernels}
-        self._kept = {(storage.digest(result.case), result.kernel): result for result in self.kept}
+    @cached_property
+    def keys(self) -> dict[Entry, str]:
+        """Each entry's key in the journal."""
+        alone = {entry: journal_key(entry.candidate, entry.case.identity()) for entry in self.entries}
+        if not self.rule.paired:
+            return alone
+        return {
+            entry: journal_key(entry.candidate, entry.case.identity(), paired_with=[position, *alone.values()])
+            for position, entry in enumerate(self.entries)
+        }
 
-    def measure(self) -> list[Result]:
-        """Measure whatever the journal lacks, and return a result for each case and kernel."""
-
-        def of(cases: Sequence[Case]) -> list[Result]:
-            return replace(self, cases=cases)._measure()
-
-        return search.climb(self.cases, self.job.search_steps, of, len(self.job.kernels))
-
-    def _measure(self) -> list[Result]:
-        rounds = range(self.job.protocol.round_count)
-        left = sum(self._weight(case) * len(self._due(case, number)) for number in rounds for case in self.cases)
-        ceilings = roofline.stored_ceilings(self.job)
-        if not left:
-            return self._results(ceilings)
-        with hold_device(self.job.hardware):
-            with console.progress(self.job.family, left) as advance:
-                for number in rounds:
-                    self._round(number, advance)
-            results = self._results(ceilings)
-            # The machine may have been busy when its ceilings were measured.
-            if not ceilings or any(result.status == "implausible" for result in results):
-                return self._results(roofline.measure_ceilings(self.job, self.server))
-        return results
-
-    def _results(self, ceilings: Ceilings | None) -> list[Result]:
+    def histories(self, journal: Journal) -> list[History]:
         return [
-            self._kept_result(case, kernel) or conclude(self.job, kernel, case, self._visits(case, kernel), ceilings)
-            for case in self.cases
-            for kernel in self.job.kernels
+            History(
+                cost_seconds=[measurement.cost_seconds for measurement in rounds],
+                turn_seconds=[measurement.turn_seconds for measurement in rounds],
+                failed=bool(rounds) and rounds[-1].status != "ok",
+            )
+            for rounds in map(journal.rounds, self.keys.values())
         ]
 
-    def _round(self, number: int, advance: console.Advance) -> None:
-        with Crew(self.server, self.job, self.folders) as crew:
-            if number == 0:
-                crew.vet()
-            for case in self.cases:
-                due = self._due(case, number)
-                for kernel, visit in self._visit(crew, case, due):
-                    self.journal.add(entry_key(self._job_keys[kernel], case), visit)
-                detail = f"round {number + 1} of {self.job.protocol.round_count}, {case.name}"
-                advance(self._weight(case) * len(due), detail)
+    def next_rounds(self, journal: Journal) -> dict[Entry, int]:
+        """Return the index of the next round for each entry that needs one."""
+        needs = self.rule.needs_round(self.histories(journal))
+        return {
+            entry: len(journal.rounds(key))
+            for (entry, key), needs_round in zip(self.keys.items(), needs, strict=True)
+            if needs_round and not journal.kept_result(key)
+        }
 
-    def _visit(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
-        if not kernels:
-            return
-        if refusal := memory.refusal(self.job, case):
-            yield from ((kernel, refusal) for kernel in kernels)
-        elif not memory.fit_together(self.job, case, len(kernels)):
-            for kernel in kernels:
-                yield from self._take_turns(crew, case, [kernel])
-                if len(self.job.kernels) > 1:
-                    crew.seats[kernel].leave()
-        else:
-            yield from self._take_turns(crew, case, kernels)
+    def seconds_left(self, journal: Journal) -> float:
+        """Estimate the time that the group needs if its rule asks for every round that it may."""
+        return sum(
+            (self.rule.max_rounds - index) * estimate_seconds(entry.candidate.job, entry.case)
+            for entry, index in self.next_rounds(journal).items()
+        )
 
-    def _take_turns(self, crew: Crew, case: Case, kernels: list[Kernel]) -> Iterator[tuple[Kernel, Visit]]:
-        playing = list(kernels)
-        for step in ["begin", *["turn"] * turn_count(self.job.protocol), "finish"]:
-            for kernel in list(playing):
-                seat = crew.seats[kernel]
-                try:
-                    if step == "begin":
-                        seat.cost_seconds = 0.0
-                        model = compiling.saved_model(self.models, self.job, kernel, case)
-                        seat.step(step, case, model, self._verified(case, kernel))
-                    elif step == "turn":
-                        seat.step(step, kernel == playing[0])
-                    else:
-                        yield kernel, self._completed(seat.step(step), seat, case, kernel)
-                        seat.leave_if_grown()
-                except StepFailed as failure:
-                    playing.remove(kernel)
-                    yield kernel, failure.visit
-            playing.reverse()  # A B, B A: a steady drift then falls on both alike
 
-    def _completed(self, visit: Visit, seat: Seat, case: Case, kernel: Kernel) -> Visit:
-        model = compiling.saved_model(self.models, self.job, kernel, case)
-        compiled = {"compile_seconds": compiling.read_record(model).seconds} if model else {}
-        return replace(visit, cost_seconds=seat.cost_seconds, details={**visit.details, **compiled})
+def run_rounds(groups: Sequence[Group], journal: Journal, servers: Servers, models: Path, title: str) -> None:
+    """Measure whatever the journal lacks. The caller holds the devices."""
+    left = {group: group.seconds_left(journal) for group in groups}
+    machine_is_warm = False
+    with console.progress(title, sum(left.values())) as advance:
+        for index, due in _rounds_due(groups, journal):
+            servers.restart(
+                candidate for group in due if group.rule.restarts_servers(index) for candidate in group.candidates
+            )
+            for _, with_same_candidates in groupby(due, key=lambda group: group.candidates):
+                with WorkerPool(servers) as workers:
+                    this_round = Round(index, workers, models, machine_is_warm)
+                    for group in with_same_candidates:
+                        earlier = {entry: journal.rounds(group.keys[entry]) for entry in due[group]}
+                        measured = this_round.measure(earlier, paired=group.rule.paired)
+                        journal.add_round({group.keys[entry]: found for entry, found in measured.items()})
+                        before, left[group] = left[group], group.seconds_left(journal)
+                        advance(before - left[group], f"round {index + 1}, {group.entries[0].case.name}")
+                machine_is_warm = True
 
-    def _visits(self, case: Case, kernel: Kernel) -> list[Visit]:
-        return self.journal.visits.get(entry_key(self._job_keys[kernel], case), [])
 
-    def _kept_result(self, case: Case, kernel: Kernel) -> Result | None:
-        return self._kept.get((storage.digest(case.identity()), kernel.name))
-
-    def _due(self, case: Case, number: int) -> list[Kernel]:
-        def due(kernel: Kernel) -> bool:
-            visits = self._visits(case, kernel)
-            if not visits:
-                return not self._kept_result(case, kernel)
-            # A slow case makes do with fewer rounds, rather than run over its timeout.
-            with_another = sum(visit.cost_seconds for visit in visits) + visits[-1].cost_seconds
-            return len(visits) <= number and visits[-1].status == "ok" and with_another <= self.job.protocol.timeout
-
-        return [kernel for kernel in self.job.kernels if due(kernel)]
-
-    def _weight(self, case: Case) -> float:
-        return estimate_seconds(self.job, case)
-
-    def _verified(self, case: Case, kernel: Kernel) -> dict[str, list[float]]:
-        visits = self._visits(case, kernel)
-        return visits[-1].verified if visits else {}
+def _rounds_due(groups: Sequence[Group], journal: Journal) -> Iterator[tuple[int, dict[Group, list[Entry]]]]:
+    """Yield the earliest round that any entry lacks, with those entries, until none needs another."""
+    while waiting := {group: rounds for group in groups if (rounds := group.next_rounds(journal))}:
+        index = min(min(rounds.values()) for rounds in waiting.values())
+        due = {group: [entry for entry in rounds if rounds[entry] == index] for group, rounds in waiting.items()}
+        yield index, {group: entries for group, entries in due.items() if entries}
+        groups = list(waiting)

@@ -1,24 +1,26 @@
-"""Whether a case fits, judged before any worker tries it."""
+"""Judging whether a case fits in memory, before any worker tries it."""
 
 from flopline.devices import host
 from flopline.engine.job import Job
-from flopline.engine.measurement import Visit
+from flopline.engine.measurement import Measurement
 from flopline.operations.base import Case
 
-MEMORY_SHARE = 0.8  # of what is available, that the workers of a case may plan to use
+MEMORY_SHARE = 0.8  # The workers of a case may plan to use this share of the available memory.
 
 
 def room_bytes(job: Job) -> float:
     return MEMORY_SHARE * (job.hardware.memory_bytes or host.available_memory_bytes())
 
 
-def refusal(job: Job, case: Case) -> Visit | None:
+def refusal(job: Job, case: Case) -> Measurement | None:
+    """Return the measurement to record if the case is too large even for one worker."""
     room = room_bytes(job)
     if case.memory_bytes <= room:
         return None
     reason = f"needs about {case.memory_bytes / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB can be used"
-    return Visit(status="out_of_memory", reason=reason)
+    return Measurement(status="out_of_memory", reason=reason)
 
 
 def fit_together(job: Job, case: Case, workers: int) -> bool:
+    """Say whether this many workers can hold a case on the device at the same time."""
     return not job.hardware.exclusive and workers * case.memory_bytes <= room_bytes(job)

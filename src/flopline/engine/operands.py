@@ -1,7 +1,9 @@
-"""A problem's operands as a kernel gets them: on its device, and with those further values that it names."""
+"""A problem's operands as a kernel receives them: on its device, and with the keywords that it names."""
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
+from inspect import Parameter
 from typing import Any
 
 from torch import Tensor
@@ -11,32 +13,50 @@ from flopline.errors import Unsupported
 from flopline.operations.problem import Problem
 
 
-def named_keywords(function: Callable[..., Any]) -> set[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # A function of an extension module, such as torch.matmul, may have no signature.
+        return []
+
+
+def named_keywords(function: Callable[..., Any], operand_count: int = 0) -> set[str]:
+    """List the parameters that can be passed by name, apart from those that this many operands fill."""
+    return {
+        parameter.name
+        for position, parameter in enumerate(parameters_of(function))
+        if parameter.kind == Parameter.KEYWORD_ONLY
+        or (parameter.kind == Parameter.POSITIONAL_OR_KEYWORD and position >= operand_count)
+    }
 
 
 class Operands:
     def __init__(self, problem: Problem, upload: Callable[[Tensor], Tensor]) -> None:
         self.problem = problem
-        values = (*problem.args, *problem.keywords.values(), *problem.offered.values())
+        values = (*problem.args, *problem.keywords.values(), *problem.optional_keywords.values())
         # Each is the problem's own tensor, unless the device keeps copies.
-        self._placed = {id(value): upload(value) for value in values if isinstance(value, Tensor)}
+        self._placed = {id(tensor): upload(tensor) for tensor in outputs.tensors_in(values)}
 
-    def prepare(self, function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return tuple(self._placed.values())
+
+    def bind(self, function: Callable[..., Any], context: Mapping[str, Any]) -> Callable[[], Any]:
+        """Give a kernel the operands, and those values of the problem and of `context` that it names."""
         problem = self.problem
-        parameters = list(inspect.signature(function).parameters.values())
-        named = named_keywords(function) - {p.name for p in parameters[: len(problem.args)] if p.kind != p.KEYWORD_ONLY}
-        if any(p.kind == p.VAR_KEYWORD for p in parameters):
+        named = named_keywords(function, len(problem.args))
+        if any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters_of(function)):
             named |= problem.keywords.keys()
-        if "grad" in problem.keywords.keys() - named:
-            raise Unsupported("the kernel has no backward pass: it takes no `grad` keyword")
-        values = {**offered, **problem.offered, **problem.keywords}
-        keywords = {name: self._own_view(values[name]) for name in named & values.keys()}
-        return function(*map(self._own_view, problem.args), **keywords)
+        for name in problem.required_keywords.keys() - named:
+            raise Unsupported(problem.required_keywords[name])
+        values = {**context, **problem.optional_keywords, **problem.keywords}
+        keywords = {name: self._kernels_view(values[name]) for name in named & values.keys()}
+        return partial(function, *map(self._kernels_view, problem.args), **keywords)
 
-    def _own_view(self, value: Any) -> Any:
-        # Reshaping this in place, or asking for its gradient, does not reach the checker's tensor.
+    def _kernels_view(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._kernels_view, value))
+        # If the kernel reshapes this view in place, or asks for its gradient, the checker's tensor is not affected.
         return self._placed[id(value)].detach() if isinstance(value, Tensor) else value
 
     def refill(self) -> None:
@@ -44,6 +64,3 @@ class Operands:
         for operand in self.problem.varying:
             if self._placed[id(operand)] is not operand:
                 self._placed[id(operand)].copy_(operand)
-
-    def fingerprint(self) -> str:
-        return outputs.fingerprint(tuple(self._placed.values()))

@@ -1,6 +1,6 @@
-"""Handling what a kernel takes and returns: converting it, fingerprinting it and poisoning it."""
+"""Handling what a kernel takes and returns: converting it, hashing it and poisoning it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,11 @@ from torch import Tensor
 from flopline.errors import WrongOutput
 
 HASH_STEP_BYTES = 2**25
+INTEGER_POISON = 0x55  # Integers have no NaN. This value fits every integer type, and is true as a bool.
 
 
 def as_tensors(output: Any) -> Any:
-    """NumPy and SciPy results as torch tensors, on the same memory where possible."""
+    """Convert NumPy and SciPy outputs to torch tensors, which share their memory where possible."""
     if isinstance(output, tuple | list):
         return tuple(as_tensors(part) for part in output)
     if isinstance(output, Tensor):
@@ -23,6 +24,8 @@ def as_tensors(output: Any) -> Any:
     if isinstance(output, np.ndarray) and output.dtype.kind in "fiub":
         shareable = output.flags.writeable and min(output.strides, default=0) >= 0
         return torch.from_numpy(np.asarray(output) if shareable else output.copy())
+    if isinstance(output, np.generic) and output.dtype.kind in "fiub":
+        return torch.from_numpy(np.array(output))
     if hasattr(output, "tocsr"):
         csr = output.tocsr()
         arrays = (torch.from_numpy(array) for array in (csr.indptr, csr.indices, csr.data))
@@ -34,16 +37,16 @@ def mapped(function: Callable[[Tensor], Tensor], output: Any) -> Any:
     return tuple(mapped(function, part) for part in output) if isinstance(output, tuple) else function(output)
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, tuple):
+    elif isinstance(value, tuple | list):
         for part in value:
-            yield from _tensors(part)
+            yield from tensors_in(part)
 
 
-def _arrays(tensor: Tensor) -> tuple[Tensor, ...]:
-    """The dense arrays behind a tensor, its values first."""
+def arrays_of(tensor: Tensor) -> tuple[Tensor, ...]:
+    """Return the dense arrays behind a tensor, with its values first."""
     if tensor.layout == torch.strided:
         return (tensor,)
     if tensor.layout == torch.sparse_coo:
@@ -53,22 +56,23 @@ def _arrays(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.values(), tensor.ccol_indices(), tensor.row_indices()
 
 
-def fingerprint(value: Any) -> str:
-    """Equal only for tensors that are the same bit for bit."""
+def content_hash(value: Any, place: torch.device) -> str:
+    """Hash tensors bit for bit. If `place` is an accelerator, the tensors on it are reduced there first."""
     state = xxhash.xxh3_128()
-    for tensor in _tensors(value):
-        for array in _arrays(tensor):
+    for tensor in tensors_in(value):
+        for array in arrays_of(tensor):
             state.update(repr((tensor.shape, array.shape, array.stride(), array.dtype)).encode())
-            array = array if array.is_cuda else array.cpu()
+            on_accelerator = array.device.type == place.type != "cpu"
+            array = array if on_accelerator else array.cpu()
             as_stored = array.permute(sorted(range(array.dim()), key=array.stride, reverse=True))
             flat = as_stored.contiguous().view(-1)
             for piece in flat.as_strided(flat.shape, (1,)).view(torch.uint8).split(HASH_STEP_BYTES):
-                state.update((checksum(piece) if piece.is_cuda else piece).cpu().numpy().data)
+                state.update((checksum(piece) if on_accelerator else piece).cpu().numpy().data)
     return state.hexdigest()
 
 
 def checksum(data: Tensor) -> Tensor:
-    """A few numbers that stand for many bytes, computed where they are: copying gigabytes to the host is slow."""
+    """Reduce many bytes to a few numbers on their own device, because copying gigabytes to the host is slow."""
     whole = len(data) // 4 * 4
     words = (data[:whole].clone() if data.storage_offset() % 4 else data[:whole]).view(torch.int32)
     # Each word has an odd random factor of its own, and the sum wraps around.
@@ -83,11 +87,17 @@ def _factors(place: torch.device) -> Tensor:
 
 
 def addresses(output: Any) -> list[int]:
-    return [_arrays(tensor)[0].data_ptr() for tensor in _tensors(output)]
+    return [arrays_of(tensor)[0].data_ptr() for tensor in tensors_in(output)]
 
 
-def poison(output: Any) -> None:
-    """Overwrite an output, so that a call which does not write it again is found out."""
+def poison(output: Any, operands: Sequence[Tensor] = ()) -> None:
+    """Overwrite an output, so that a call which does not write it again fails its next check.
+
+    An output that is a view of an operand, as a transpose is, is left alone.
+    """
+    operand_memory = {arrays_of(tensor)[0].untyped_storage().data_ptr() for tensor in operands}
     with torch.inference_mode():
-        for tensor in _tensors(output):
-            _arrays(tensor)[0].fill_(torch.nan)
+        for tensor in tensors_in(output):
+            values = arrays_of(tensor)[0]
+            if values.untyped_storage().data_ptr() not in operand_memory:
+                values.fill_(torch.nan if values.is_floating_point() or values.is_complex() else INTEGER_POISON)

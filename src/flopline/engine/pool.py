@@ -1,104 +1,123 @@
-"""The workers of one round: a process for each kernel, so that nothing of one kernel reaches another."""
+"""The workers of one round. Each kernel has a process of its own, so that nothing of one kernel reaches another."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from flopline.devices import cores
-from flopline.engine.job import Job, Kernel
-from flopline.engine.processes import Server, StepFailed, Worker
-from flopline.errors import BadInput
-from flopline.families import problem_module
+from flopline.engine.job import Candidate, Job, Workspace
+from flopline.engine.processes import Server, StepFailed, WorkerProcess
+from flopline.engine.servers import Servers
+from flopline.engine.worker import Worker
+from flopline.operations.code import Code
 
-START_SECONDS = 120  # to open the device and import a kernel's module
-LEAK_BYTES = 256 * 2**20  # a worker that has grown by this much is replaced; torch's CSR @ CSR leaks
+P = ParamSpec("P")
+T = TypeVar("T")
+
+START_SECONDS = 120  # The time allowed for opening the device, and again for importing the kernel.
+LEAK_BYTES = 256 * 2**20  # A worker that has grown by this much is replaced. torch's CSR @ CSR leaks, for one.
 
 
 def cores_for(job: Job) -> list[int]:
     return cores.choose(job.threads) if job.hardware.kind == "cpu" else []
 
 
-class Seat:
-    """A kernel's place in the round. Its worker is replaced whenever it can no longer be trusted."""
+class WorkerHandle:
+    """Starts a worker when one is needed, and again whenever the last one can no longer be trusted."""
 
     def __init__(
-        self, server: Server, job: Job, path: str | None, folders: Sequence[str], cpus: Sequence[int] = ()
+        self,
+        server: Server,
+        job: Job,
+        workspace: Workspace,
+        kernel: Code | None = None,
+        *,
+        cpus: Sequence[int] = (),
+        timeout: float | None = None,
+        preload: Sequence[str] = (),
     ) -> None:
-        self.server, self.job, self.path, self.folders, self.cpus = server, job, path, folders, cpus
-        self.keywords: set[str] = set()
-        self.cost_seconds = 0.0
-        self._worker: Worker | None = None
-        self._settled_bytes = 0
-
-    def start(self) -> Worker:
-        if not self._worker or not self._worker.alive:
-            self._worker = self.server.fork([self.job.hardware.module, problem_module(self.job.family)])
-            self._settled_bytes = 0
-            cores.pin(self._worker.pid, self.cpus)
-            try:
-                self._worker.step("open", self.job, timeout=START_SECONDS)
-                if self.path:
-                    self.keywords = self._worker.step("load", self.path, self.folders, timeout=START_SECONDS)
-            except StepFailed:
-                self.leave()
-                raise
-        return self._worker
-
-    def step(self, name: str, *arguments: Any) -> Any:
-        """Carry out a step within what is left of the timeout since `cost_seconds` was reset."""
-        worker, timeout = self.start(), self.job.protocol.timeout
-        before = worker.busy_seconds
-        try:
-            return worker.step(name, *arguments, timeout=timeout - self.cost_seconds)
-        except StepFailed as failure:
-            if failure.visit.status != "unsupported":
-                self.leave()
-            if failure.visit.status == "timeout":
-                reason = f"not done after {timeout:g} s, {failure.visit.reason}; protocol.timeout sets the limit"
-                failure.visit = replace(failure.visit, reason=reason)
-            raise
-        finally:
-            self.cost_seconds += worker.busy_seconds - before
-
-    def leave_if_grown(self) -> None:
-        if self._worker and self._worker.alive:
-            resident = self._worker.resident_bytes()
-            self._settled_bytes = min(resident, self._settled_bytes or resident)
-            if resident > self._settled_bytes + LEAK_BYTES:
-                self.leave()
-
-    def leave(self) -> None:
-        if self._worker:
-            self._worker.end()
-
-
-class Crew:
-    def __init__(self, server: Server, job: Job, folders: Sequence[str]) -> None:
-        self.job, cpus = job, cores_for(job)
-        self.seats: dict[Kernel, Seat] = {k: Seat(server, job, k.path, folders, cpus) for k in job.kernels}
+        self.server, self.job, self.workspace, self.kernel, self.cpus = server, job, workspace, kernel, cpus
+        self.timeout = timeout or job.protocol.timeout
+        self.preload = [job.hardware.module, job.problem.module, *preload]
+        self.keywords: set[str] = set()  # The parameters that the kernel names.
+        self.cost_seconds = 0.0  # The time of the steps so far, which `timeout` limits. It is reset for each case.
+        self._process: WorkerProcess | None = None
+        self._least_resident_bytes = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.dismiss()
+        self.close()
 
-    def dismiss(self) -> None:
-        for seat in self.seats.values():
-            seat.leave()
-
-    def vet(self) -> None:
-        """Refuse a kernel that cannot be imported, or an option that none takes, before anything is measured."""
-        unused = set(self.job.options)
-        for kernel, seat in self.seats.items():
+    def start(self) -> WorkerProcess:
+        if not self._process or not self._process.alive:
+            self._process = self.server.fork(self.preload)
+            self._least_resident_bytes = 0
+            cores.pin(self._process.pid, self.cpus)
             try:
-                seat.start()
-                unused -= seat.keywords
-            except StepFailed as failure:
-                if failure.visit.status != "unsupported":
-                    raise BadInput(f"kernel {kernel.name} cannot be loaded: {failure}") from None
-                unused.clear()
-            if self.job.hardware.exclusive:
-                seat.leave()
-        if unused:
-            raise BadInput(f"{self.job.family}.options.{min(unused)}: none of the kernels has such a keyword")
+                self._process.call(START_SECONDS, Worker.open, self.job, self.workspace)
+                if self.kernel:
+                    self.keywords = self._process.call(START_SECONDS, Worker.load, self.kernel)
+            except StepFailed:
+                self.close()
+                raise
+        return self._process
+
+    def call(self, step: Callable[Concatenate[Worker, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Carry out a step within what is left of the timeout."""
+        process = self.start()
+        start = time.monotonic()
+        try:
+            return process.call(self.timeout - self.cost_seconds, step, *args, **kwargs)
+        except StepFailed as failure:
+            found = failure.measurement
+            if found.status not in ("unsupported", "unchecked"):
+                self.close()
+            if found.status == "timeout":
+                reason = f"not done after {self.timeout:g} s, {found.reason}; protocol.timeout sets the limit"
+                raise StepFailed(replace(found, reason=reason)) from None
+            raise
+        finally:
+            self.cost_seconds += time.monotonic() - start
+
+    def close_if_grown(self) -> None:
+        if self._process and self._process.alive:
+            resident = self._process.resident_bytes()
+            self._least_resident_bytes = min(resident, self._least_resident_bytes or resident)
+            if resident > self._least_resident_bytes + LEAK_BYTES:
+                self.close()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.end()
+
+
+class WorkerPool:
+    """A worker for each candidate. On a CPU they are all kept on the same cores."""
+
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._handles: dict[Candidate, WorkerHandle] = {}
+        self._cpus: list[int] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close_all_but(None)
+
+    def of(self, candidate: Candidate) -> WorkerHandle:
+        if candidate not in self._handles:
+            job, workspace = candidate.job, candidate.workspace
+            if self._cpus is None:
+                self._cpus = cores_for(job)
+            server = self._servers.get(workspace, job.threads)
+            self._handles[candidate] = WorkerHandle(server, job, workspace, candidate.kernel.code, cpus=self._cpus)
+        return self._handles[candidate]
+
+    def close_all_but(self, kept: WorkerHandle | None) -> None:
+        for handle in self._handles.values():
+            if handle is not kept:
+                handle.close()

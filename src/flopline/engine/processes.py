@@ -1,4 +1,4 @@
-"""The runner's handles on the fork server and its workers."""
+"""The session's handles on a fork server and on the worker processes that it starts."""
 
 import json
 import os
@@ -6,32 +6,25 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import psutil
 
-from flopline.engine.measurement import Visit
+from flopline.engine.job import Python
+from flopline.engine.measurement import Measurement
+from flopline.engine.worker import Failure, Worker
 from flopline.errors import BadInput
+from flopline.sources import PACKAGE
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
-# These would cap the thread count behind the result's back.
-THREAD_CAPS = ("OMP_THREAD_LIMIT", "OMP_DYNAMIC", "MKL_DOMAIN_NUM_THREADS")
-
-# glibc raises its thresholds as a process frees large blocks, so a call that allocates would depend on the
-# cases before it. These are the values at which a long-running process ends up.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
+P = ParamSpec("P")
+T = TypeVar("T")
 
 SHUTDOWN_SECONDS = 1.0
 START = (
@@ -42,120 +35,121 @@ START = (
 
 
 @dataclass(frozen=True)
-class Python:
-    """An interpreter, and the folders that go before and after its own on the import path."""
+class StartWorker:
+    """A request to the server. Two descriptors follow it: the worker's end of a pipe, and the session's stderr."""
 
-    executable: str
-    before: tuple[str, ...] = ()
-    after: tuple[str, ...] = ()
+    preload: Sequence[str]  # The server imports these modules first, so that its later workers need not.
+    folder: Path
+    import_path: Sequence[str]
+
+
+@dataclass(frozen=True)
+class EndWorker:
+    pid: int
 
 
 class StepFailed(Exception):
-    def __init__(self, visit: Visit) -> None:
-        super().__init__(visit.reason)
-        self.visit = visit
-
-
-def worker_environment(threads: int) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in THREAD_CAPS}
-    # A backend that torch loaded by itself could start its runtime in the server, and would not survive the fork.
-    fixed = {"MKL_DYNAMIC": "false", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-    return {**ALLOCATOR, **inherited, **dict.fromkeys(THREAD_VARIABLES, str(threads)), **fixed}
+    def __init__(self, measurement: Measurement) -> None:
+        super().__init__(measurement.reason)
+        self.measurement = measurement
 
 
 class Server:
-    """Starts on the first request for a worker."""
+    """A fork server. Its process starts when it is first needed, and again after `close`."""
 
     def __init__(self, environment: Mapping[str, str], python: Python | None = None) -> None:
-        self.environment = environment
-        self.python = python or Python(sys.executable, tuple(sys.path))
+        self.environment, self.python = environment, python
         self._process: subprocess.Popen[bytes] | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    @property
+    def executable(self) -> str:
+        return self.python.executable if self.python else sys.executable
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def start(self) -> subprocess.Popen[bytes]:
+        """Start the process without waiting for it, so that it imports torch while this process does other work."""
+        if self._process and self._process.poll() is not None:
+            self.close()
+        if not self._process:
+            own_path = Python(sys.executable, (*_import_path(), str(PACKAGE.parent)))
+            python = self.python or own_path
+            self._connection, theirs = Pipe()
+            with theirs:
+                paths = json.dumps([python.before, python.after])
+                self._process = subprocess.Popen(
+                    [python.executable, "-P", "-c", START, paths, str(theirs.fileno())],
+                    env=self.environment,
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,
+                    start_new_session=True,  # Ctrl-C does not reach it, so it lives to end its workers.
+                )
+        return self._process
 
     def close(self) -> None:
         if self._process:
             self._connection.close()
-            if not self._used:
-                self._process.kill()  # it has no workers to end, and may still be importing
+            self._process.terminate()
             self._process.wait()
             self._process = None
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        self._connection, theirs = Pipe()
-        self._used = False
-        paths = json.dumps([self.python.before, self.python.after])
-        with theirs:
-            return subprocess.Popen(
-                [self.python.executable, "-P", "-c", START, paths, str(theirs.fileno())],
-                env=self.environment,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # what a kernel prints must not land in the JSON on stdout
-                start_new_session=True,  # out of reach of Ctrl-C, so that it lives to clean up
-            )
-
-    def start(self) -> subprocess.Popen[bytes]:
-        """Returns at once, so that several servers can import torch side by side."""
-        if self._process and self._process.poll() is not None:
-            self.close()
-        self._process = self._process or self._start()
-        return self._process
-
-    def fork(self, preload: Sequence[str]) -> "Worker":
-        process, self._used = self.start(), True
+    def fork(self, preload: Sequence[str]) -> "WorkerProcess":
+        process = self.start()
         ours, theirs = Pipe()
+        request = StartWorker(preload, Path.cwd(), () if self.python else _import_path())
         try:
             with theirs:
-                self._connection.send(("fork", list(preload)))
+                self._connection.send(request)
                 send_handle(self._connection, theirs.fileno(), process.pid)
-                return Worker(self, self._connection.recv(), ours, process)
+                send_handle(self._connection, 2, process.pid)
+                return WorkerProcess(self, process, self._connection.recv(), ours)
         except (EOFError, ConnectionError):
-            message = f"workers cannot start under {self.python.executable}; the error above says why"
+            message = f"workers cannot start under {self.executable}; the error above says why"
             raise BadInput(f"{message}. Are torch and Flopline's other requirements installed there?") from None
 
-    def end(self, worker: "Worker") -> int:
+    def end(self, worker: "WorkerProcess") -> int:
         """Kill a worker if it still lives, and return its exit code."""
         if worker.parent is self._process:
             with suppress(EOFError, OSError):
-                self._connection.send(("end", worker.pid))
+                self._connection.send(EndWorker(worker.pid))
                 code: int = self._connection.recv()
                 return code
         return -signal.SIGKILL
 
 
-class Worker:
-    """Runs only during a step. Between steps it is stopped, or its idle threads would spin into a rival's turn."""
+def _import_path() -> list[str]:
+    return [str(Path(folder).absolute()) for folder in sys.path]
 
-    def __init__(self, server: Server, pid: int, connection: Any, parent: object) -> None:
-        self.server, self.pid, self.connection, self.parent = server, pid, connection, parent
+
+class WorkerProcess:
+    """A worker runs only during a step. Otherwise it is stopped, or its idle threads would spin in a rival's turn."""
+
+    def __init__(self, server: Server, parent: object, pid: int, connection: Connection) -> None:
+        self.server, self.parent, self.pid, self.connection = server, parent, pid, connection
         self.alive = True
-        self.busy_seconds = 0.0
 
-    def step(self, name: str, *arguments: Any, timeout: float) -> Any:
-        """Return the step's answer, or raise StepFailed."""
-        start = time.monotonic()
+    def call(
+        self, timeout: float, step: Callable[Concatenate[Worker, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Have the worker carry out a step, and return its answer. A step that fails raises StepFailed."""
         try:
             self._signal(signal.SIGCONT)
-            self.connection.send((name, arguments))
+            self.connection.send((step, args, kwargs))
             if not self.connection.poll(max(0.0, timeout)):
                 self.end()
-                raise StepFailed(Visit(status="timeout", reason=f"stopped in its `{name}` step"))
-            answer = self.connection.recv()
+                reason = f"stopped in its `{getattr(step, '__name__', step)}` step"
+                raise StepFailed(Measurement(status="timeout", reason=reason))
+            answer: Any = self.connection.recv()
             self._signal(signal.SIGSTOP)
         except (EOFError, ConnectionError):
-            if (code := self.end()) in (-signal.SIGTERM, -signal.SIGKILL):
-                time.sleep(SHUTDOWN_SECONDS)  # if the whole job is being ended, this is no fault to record
-            raise StepFailed(Visit(status="error", reason=_death(code))) from None
-        finally:
-            self.busy_seconds += time.monotonic() - start
-        if isinstance(answer, Visit) and answer.status != "ok":
-            raise StepFailed(answer)
-        return answer
+            code = self.end()
+            if code in (-signal.SIGTERM, -signal.SIGKILL):
+                # If a scheduler is ending the whole job, this process dies meanwhile, and records no failure.
+                time.sleep(SHUTDOWN_SECONDS)
+            raise StepFailed(Measurement(status="error", reason=_describe_exit(code))) from None
+        if isinstance(answer, Failure):
+            raise BadInput(answer.measurement.reason) if answer.is_bad_input else StepFailed(answer.measurement)
+        returned: T = answer
+        return returned
 
     def resident_bytes(self) -> int:
         try:
@@ -176,7 +170,7 @@ class Worker:
             os.killpg(self.pid, number)
 
 
-def _death(code: int) -> str:
+def _describe_exit(code: int) -> str:
     if code >= 0:
         return f"the worker exited with status {code}"
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""

@@ -1,66 +1,68 @@
-"""A device's ceilings, measured once for a machine and a thread count, and a result's place under them."""
+"""A device's ceilings, which are measured once for a machine and a thread count, and a result's share of them."""
 
 import json
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from flopline import console, storage
 from flopline.devices.ceilings import Ceilings
-from flopline.engine.job import Job
-from flopline.engine.pool import Seat, cores_for
-from flopline.engine.processes import Server, StepFailed
-from flopline.operations.base import Case
+from flopline.engine.job import Candidate, Job
+from flopline.engine.pool import WorkerHandle, cores_for
+from flopline.engine.processes import StepFailed
+from flopline.engine.servers import Servers
+from flopline.engine.worker import Worker
+from flopline.results.fields import Roofline
 
-METHOD = 1  # raised when stored ceilings no longer hold
-SECONDS_ALLOWED = 300
-OVERHEAD_CALLS = 3  # work that the hardware could do within this many empty calls mostly measures the call
+METHOD = 1  # Raise this when a change makes the stored ceilings invalid.
+TIMEOUT_SECONDS = 300
+# If the hardware could do a case's work within this many empty calls, the case mostly measures call overhead.
+OVERHEAD_CALLS = 3
 
 
-def _file(job: Job) -> Path:
+def ceilings_file(job: Job) -> Path:
     name = storage.digest([METHOD, job.hardware.device, job.hardware.module, job.threads, job.depends_on.get("epoch")])
     return storage.cache_folder() / "ceilings" / f"{job.hardware.machine}-{name}.json"
 
 
 def stored_ceilings(job: Job) -> Ceilings | None:
     with suppress(FileNotFoundError, ValueError, TypeError):
-        return Ceilings(**json.loads(_file(job).read_text()))
+        return Ceilings(**json.loads(ceilings_file(job).read_text()))
     return None
 
 
-def measure_ceilings(job: Job, server: Server) -> Ceilings | None:
-    """Measure them, and keep the better of that and what was known. The caller holds the device."""
-    known, seat = stored_ceilings(job), Seat(server, job, None, (), cores_for(job))
-    try:
-        found: Ceilings | None = seat.start().step("ceilings", timeout=SECONDS_ALLOWED)
-    except StepFailed as failure:
-        console.say(f"warning: the ceilings of {job.hardware.device} could not be measured: {failure}")
-        return known
-    finally:
-        seat.leave()
+def measure_ceilings(candidate: Candidate, servers: Servers) -> None:
+    """Measure the ceilings, and store the better of those and the known ones. The caller holds the device."""
+    job, workspace = candidate.job, candidate.workspace
+    server = servers.get(workspace, job.threads)
+    with WorkerHandle(server, job, workspace, cpus=cores_for(job), timeout=TIMEOUT_SECONDS) as worker:
+        try:
+            found = worker.call(Worker.ceilings)
+        except StepFailed as failure:
+            console.say(f"warning: the ceilings of {job.hardware.device} could not be measured: {failure}")
+            return
     if found:
-        found = found.best_of(known) if known else found
-        storage.write_json(_file(job), asdict(found))
-    return found
+        known = stored_ceilings(job)
+        storage.write_json(ceilings_file(job), asdict(found.best_of(known) if known else found))
 
 
-def roofline(job: Job, case: Case, arithmetic: str, moved: int, seconds: float, ceilings: Ceilings) -> dict[str, Any]:
-    """The share of the roofline, and which ceiling the case meets first."""
+def roofline(job: Job, arithmetic: str, flops: int, moved: int, seconds: float, ceilings: Ceilings) -> Roofline | None:
+    """Work out a call's share of the roofline, and which ceiling bounds it. `moved` is its bytes."""
     peak = ceilings.flops_per_second.get(arithmetic)
     if not peak:
-        return {}
+        return None
     cached = job.cache == "warm" and moved <= job.hardware.cache_bytes
     bandwidth = ceilings.bytes_per_second(moved) if cached else ceilings.memory_bytes_per_second
-    floors = {"arithmetic": case.flops / peak, "cache" if cached else "memory": moved / bandwidth}
-    stated = job.hardware.peaks.get(arithmetic)
-    bound = max(floors, key=floors.__getitem__)
-    return {
-        "share": floors[bound] / seconds,
-        "bound": "overhead" if floors[bound] < OVERHEAD_CALLS * ceilings.call_seconds else bound,
-        "peak_flops_per_second": peak,
-        "bytes_per_second": bandwidth,
-        "memory_bytes_per_second": ceilings.memory_bytes_per_second,
-        "source": ceilings.source,
-        **({"stated_flops_per_second": stated} if stated and job.hardware.kind != "cpu" else {}),
-    }
+    least_seconds = {"arithmetic": flops / peak, "cache" if cached else "memory": moved / bandwidth}
+    bound = max(least_seconds, key=least_seconds.__getitem__)
+    found = Roofline(
+        share=least_seconds[bound] / seconds,
+        bound="overhead" if least_seconds[bound] < OVERHEAD_CALLS * ceilings.call_seconds else bound,
+        peak_flops_per_second=peak,
+        bytes_per_second=bandwidth,
+        memory_bytes_per_second=ceilings.memory_bytes_per_second,
+        source=ceilings.source,
+    )
+    if job.hardware.kind != "cpu" and (stated := job.hardware.peaks.get(arithmetic)):
+        found["stated_flops_per_second"] = stated
+    return found

@@ -1,13 +1,14 @@
-"""The fork server: it imports torch once, so that a fresh worker takes milliseconds to start.
+"""The fork server. It imports torch once, so that a fresh worker takes only milliseconds to start.
 
-It runs no torch operation, because thread pools and accelerators do not survive a fork. When the runner's
-end of the connection closes, for whatever reason, it kills every worker and whatever they started.
+It runs no torch operation, because thread pools and accelerators do not survive a fork. When it is told to end, or
+its connection closes for whatever reason, it kills every worker and whatever they started.
 """
 
 import faulthandler
 import gc
 import os
 import signal
+import sys
 import warnings
 from contextlib import suppress
 from importlib import import_module
@@ -16,46 +17,59 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
+import flopline.engine.trial  # noqa: F401 (Workers need it, and it imports torch.)
 from flopline.engine import worker
 from flopline.engine.lifetime import die_with_parent
+from flopline.engine.processes import EndWorker, StartWorker
 
 
 def main(descriptor: int) -> NoReturn:
     warnings.filterwarnings("ignore", message="Sparse (.* support is in beta|invariant checks)")
     connection = Connection(descriptor)
     workers: set[int] = set()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         while True:
-            request, argument = connection.recv()
-            if request == "fork":
-                for module in argument:
+            request = connection.recv()
+            if isinstance(request, EndWorker):
+                code = _end(request.pid)
+                workers.remove(request.pid)
+                connection.send(code)
+            else:
+                for module in request.preload:
                     import_module(module)
-                pid = _fork(recv_handle(connection), connection)
+                pid = _fork(request, connection)
                 workers.add(pid)
                 connection.send(pid)
-            else:
-                workers.remove(argument)
-                connection.send(_end(argument))
-    except (EOFError, ConnectionError):
+    except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for pid in workers:
             _end(pid)
-    os._exit(0)  # tearing torch down would take a third of a second
+    os._exit(0)  # Tearing torch down would take a third of a second.
 
 
-def _fork(descriptor: int, own: Connection) -> int:
-    gc.freeze()  # a worker's collections then leave the shared pages untouched
+def _fork(request: StartWorker, own: Connection) -> int:
+    descriptor, stderr = recv_handle(own), recv_handle(own)
+    gc.freeze()  # A worker's garbage collections then leave the shared pages untouched.
     pid = os.fork()
     if pid:
         os.setpgid(pid, pid)
         os.close(descriptor)
+        os.close(stderr)
         return pid
     try:
         own.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         die_with_parent()
+        # A server may outlast many runs, so each worker takes over the session's present folder, path and stderr.
+        os.chdir(request.folder)
+        sys.path[:] = dict.fromkeys([*request.import_path, *sys.path])
+        os.dup2(stderr, 1)  # What a kernel prints must not land in the JSON on stdout.
+        os.dup2(stderr, 2)
         faulthandler.enable()
-        with suppress(OSError):  # should memory run out after all, the worker is the one to go
+        with suppress(OSError):  # If memory runs out after all, Linux should kill the worker first.
             Path("/proc/self/oom_score_adj").write_text("1000")
         os.set_inheritable(descriptor, False)
         worker.serve(Connection(descriptor))
@@ -64,6 +78,9 @@ def _fork(descriptor: int, own: Connection) -> int:
 
 
 def _end(pid: int) -> int:
+    """Kill a worker and its children, and return its exit code."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with suppress(ChildProcessError):
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return -signal.SIGKILL

@@ -1,41 +1,57 @@
-"""Sampling a call within a budget. Every time comes from the device, so a fake one can test the rules."""
+"""Sampling a call within a budget. Every time comes from the device, so a fake clock can test the rules."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
-from flopline.engine.job import Protocol
+from flopline.engine.protocol import Protocol
 
 if TYPE_CHECKING:
     from flopline.devices.base import Device
 
 SAMPLES_PER_TURN = 10
 MIN_TURNS = 2
-TURN_SECONDS = 0.1  # longer budgets are cut into more turns, which keeps rivals close in time
-SETTLING_SHARE = 0.15  # of a turn goes unrecorded, while caches refill and threads wake after the rival's
-BURST_SETTLING_SHARE = 0.3
-SLOW_CALL_SECONDS = 0.05  # a call this long does not notice that
+TURN_SECONDS = 0.1  # A longer budget is cut into more turns, which keeps the rivals close in time.
+PAIRED_TURN_SECONDS = 0.0008  # This is short, because the machine's speed changes from one moment to the next.
+# This share of a turn is not recorded, because caches refill and threads wake after the rival's turn.
+TURN_WARMUP_SHARE = 0.15
+PAIRED_TURN_WARMUP_SHARE = 0.3
+SLOW_CALL_SECONDS = 0.05  # The warm-up at the start of each turn is skipped for calls longer than this.
+SLOW_START_RATIO = 1.15  # A call that takes this much longer than expected is still warming up.
 MAX_FIXED_SAMPLES = 1000
-YARDSTICK_GAP_SECONDS = 0.0005
+YARDSTICK_GAP_SECONDS = 0.0005  # The calibration loops run at most this often.
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """How long a fresh worker runs its first case before timing it.
+
+    After `seconds`, it goes on for up to `max_seconds` in all while a call takes clearly longer than `expected`.
+    """
+
+    seconds: float
+    max_seconds: float = 0.0
+    expected: float = math.inf
 
 
 def turn_count(protocol: Protocol) -> int:
     if protocol.calls:
         return 1
-    return max(MIN_TURNS, round(protocol.seconds / protocol.round_count / TURN_SECONDS))
+    return max(MIN_TURNS, round(protocol.round_seconds / TURN_SECONDS))
 
 
 def typical_yardsticks(samples: Sequence[float], beside: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """For each yardstick, the time that goes with the median sample.
+    """For each calibration loop, estimate the time that goes with the median sample.
 
-    It comes from the ratios of neighbours. The two medians themselves might stem from different moments.
+    It comes from the ratio of each sample to the loop beside it, as the two medians may stem from different moments.
     """
     if not beside or min(samples) <= 0:
         return {}
     pairs = list(zip(samples, beside, strict=True))
-    names = [name for name in beside[0] if all(name in sticks for sticks in beside)]
-    return {name: median(samples) * median(sticks[name] / sample for sample, sticks in pairs) for name in names}
+    names = [name for name in beside[0] if all(name in loops for loops in beside)]
+    return {name: median(samples) * median(loops[name] / sample for sample, loops in pairs) for name in names}
 
 
 class Sampler:
@@ -47,65 +63,73 @@ class Sampler:
         *,
         cold: bool,
         first_call_seconds: float,
-        singly: bool = False,
+        one_call_per_sample: bool = False,
     ) -> None:
         self.device, self.call, self.protocol, self.cold = device, call, protocol, cold
+        self.one_call_per_sample = one_call_per_sample or cold
         self.samples: list[float] = []
-        self.yardsticks: list[dict[str, float]] = []  # beside each sample of the turns
+        self.yardsticks: list[dict[str, float]] = []  # The calibration loops' times beside each sample.
+        self.paired_turns: list[float] = []  # The mean time of a call in each paired turn.
         self.calls = 0
-        self.output: Any = None  # of the latest call
+        self.output: Any = None  # What the latest call returned.
         self.warmup_seconds = 0.0
-        self._call_seconds = first_call_seconds
-        self._round_seconds = protocol.seconds / protocol.round_count
-        self._turn_seconds = self._round_seconds / turn_count(protocol)
+        self.call_seconds = first_call_seconds  # The latest estimate of one call's time.
+        self._turn_seconds = protocol.round_seconds / turn_count(protocol)
         self._timed_seconds = self._since_yardsticks = 0.0
-        self.singly = singly or cold
 
-    def warm_up(self, share: float) -> None:
-        """For this share of the protocol's time, unless it counts the calls."""
+    def warm_up(self, warm_up: WarmUp) -> None:
+        """Run untimed calls for the given time, unless the protocol fixes their number."""
         start = self.device.clock()
         if self.protocol.warmup_calls:
             self._run(self.protocol.warmup_calls)
         elif self.protocol.warmup_calls is None:
-            self._run_unrecorded(share * self.protocol.warmup_seconds)
+            self._run_unrecorded(warm_up.seconds)
+            end = start + warm_up.max_seconds
+            while self.call_seconds > SLOW_START_RATIO * warm_up.expected and self.device.clock() < end:
+                self._run(self._block())
         self.warmup_seconds = self.device.clock() - start
 
     def take_turn(self) -> None:
         if self.protocol.calls:
             self._take_fixed(self.protocol.calls)
-        elif self._timed_seconds < self._round_seconds:
+        elif self._timed_seconds < self.protocol.round_seconds:
             self._take_budgeted()
 
-    def burst(self, seconds: float) -> float:
-        """One short turn of a paired comparison: the mean time of a call in it."""
-        if self._call_seconds < seconds:
-            self._run(self._calls_in(BURST_SETTLING_SHARE * seconds))
-        first, end = len(self.samples), self.device.clock() + seconds
-        self._sample(1 if self.singly else self._calls_in(seconds))
-        while self.singly and self.device.clock() < end:
-            self._sample(1)
-        return fmean(self.samples[first:])
+    def take_paired_turn(self, calls: int | None) -> None:
+        """Take one short turn of a paired comparison, which is of exactly `calls` calls if that is given."""
+        first = len(self.samples)
+        if calls:
+            for _ in range(calls if self.one_call_per_sample else 1):
+                self._sample(1 if self.one_call_per_sample else calls)
+        else:
+            if self.call_seconds < PAIRED_TURN_SECONDS:
+                self._run(self._calls_in(PAIRED_TURN_WARMUP_SHARE * PAIRED_TURN_SECONDS))
+            end = self.device.clock() + PAIRED_TURN_SECONDS
+            self._sample(1 if self.one_call_per_sample else self._calls_in(PAIRED_TURN_SECONDS))
+            while self.one_call_per_sample and self.device.clock() < end:
+                self._sample(1)
+        self.paired_turns.append(max(fmean(self.samples[first:]), 1e-12))
 
     def _take_fixed(self, calls: int) -> None:
-        block = 1 if self.singly else math.ceil(calls / MAX_FIXED_SAMPLES)
+        block = 1 if self.one_call_per_sample else math.ceil(calls / MAX_FIXED_SAMPLES)
         while self.calls < calls:
             self._sample_with_yardsticks(min(block, calls - self.calls))
 
     def _take_budgeted(self) -> None:
         end = self.device.clock() + self._turn_seconds
-        if self._call_seconds < SLOW_CALL_SECONDS:
-            self._run_unrecorded(SETTLING_SHARE * self._turn_seconds)
+        if self.call_seconds < SLOW_CALL_SECONDS:
+            self._run_unrecorded(TURN_WARMUP_SHARE * self._turn_seconds)
         while True:
-            block = 1 if self.singly else self._block()
+            block = 1 if self.one_call_per_sample else self._block()
             self._sample_with_yardsticks(block)
-            if self.device.clock() + block * self._call_seconds / 2 >= end:
+            if self.device.clock() + block * self.call_seconds / 2 >= end:
                 return
 
     def _block(self) -> int:
         return self._calls_in(self._turn_seconds / SAMPLES_PER_TURN)
 
     def _calls_in(self, seconds: float) -> int:
-        return max(1, int(seconds / max(self._call_seconds, 1e-8)))
+        return max(1, int(seconds / max(self.call_seconds, 1e-8)))
 
     def _run_unrecorded(self, seconds: float) -> None:
         end = self.device.clock() + seconds
@@ -114,7 +138,7 @@ class Sampler:
 
     def _sample_with_yardsticks(self, calls: int) -> None:
         self._sample(calls)
-        self._since_yardsticks += calls * self._call_seconds
+        self._since_yardsticks += calls * self.call_seconds
         if self.yardsticks and self._since_yardsticks < YARDSTICK_GAP_SECONDS:
             self.yardsticks.append(self.yardsticks[-1])
         else:
@@ -125,11 +149,11 @@ class Sampler:
         if self.cold:
             self.device.evict_cache()
         self._timed_seconds += self._run(calls)
-        self.samples.append(self._call_seconds)
+        self.samples.append(self.call_seconds)
         self.calls += calls
 
     def _run(self, calls: int) -> float:
-        self.output = None  # so that the call can have its memory again, as it does within a block
+        self.output = None  # This lets the call reuse its output's memory, as it does within a block.
         seconds, self.output = self.device.time(self.call, calls)
-        self._call_seconds = seconds / calls
+        self.call_seconds = seconds / calls
         return seconds

@@ -1,133 +1,99 @@
-"""One kernel on one case, inside a worker: prepare, check, time, check again."""
+"""One kernel on one case, inside a worker: it is checked, timed, and checked again."""
 
 import json
 import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import psutil
 
 from flopline import collector
-from flopline.devices.base import Device
 from flopline.engine import outputs
-from flopline.engine.check import check
-from flopline.engine.job import Protocol
-from flopline.engine.measurement import Visit
-from flopline.engine.operands import Operands
-from flopline.engine.timing import Sampler, typical_yardsticks
-from flopline.errors import WrongOutput
-from flopline.operations.problem import Problem
+from flopline.engine.checker import Checker
+from flopline.engine.measurement import Measurement
+from flopline.engine.protocol import Protocol
+from flopline.engine.timing import PAIRED_TURN_SECONDS, Sampler, WarmUp, typical_yardsticks
 
 
 class Trial:
-    """Making one prepares the kernel and checks its first output."""
+    """Making one checks the kernel's first output, and gets the device ready to time it."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        problem: Problem,
-        device: Device,
-        protocol: Protocol,
-        *,
-        cold: bool = False,
-        offered: Mapping[str, Any] | None = None,
-        verified: Mapping[str, list[float]] | None = None,
-    ) -> None:
-        self.problem, self.device = problem, device
-        self.verified = dict(verified or {})
-        self.details: dict[str, Any] = {}
-        self.operands = Operands(problem, device.upload)
-        self._as_made = self.operands.fingerprint()
-        start = device.clock()
-        self.call = self.operands.prepare(function, offered or {})
-        device.synchronize()
-        self.details["prepare_seconds"] = device.clock() - start
-        if not callable(self.call):
-            raise TypeError(f"a kernel must return a call without arguments, not {type(self.call).__name__}")
-        device.accept(self.call)
-        with device.first_call():
-            seconds, output = self._call_once()
-        self._verify(output, "before timing")
-        if not verified:
-            self.details |= problem.details(outputs.mapped(device.download, output))
-        singly = cold or protocol.latency_limit_us is not None  # a cold cache lasts for one call
-        device.adopt(self.call, singly=singly)
-        if device.single_calls:
-            calls = protocol.calls or math.ceil(device.single_calls / protocol.round_count)
-            protocol, singly = protocol.model_copy(update={"calls": calls, "warmup_calls": 0}), True
-        outputs.poison(output)
-        device.settle()
-        self.sampler = Sampler(device, self.call, protocol, cold=cold, singly=singly, first_call_seconds=seconds)
+    def __init__(self, checker: Checker, protocol: Protocol, *, cold: bool = False) -> None:
+        self.checker, self.device = checker, checker.device
+        self.details: dict[str, Any] = {"prepare_seconds": checker.prepare_seconds}
+        is_first_round = not checker.verified
+        with self.device.first_call():
+            seconds, output = checker.call_once()
+        checker.verify(output, "before timing")
+        if is_first_round:
+            self.details |= checker.problem.details(outputs.mapped(self.device.download, output))
+        # A cold cache lasts for only one call, and a latency limit is about single calls.
+        one_call_per_sample = cold or protocol.latency_limit_us is not None
+        self.device.prepare_timing(checker.call, one_call_per_sample=one_call_per_sample)
+        if self.device.profiled_calls:
+            calls = protocol.calls or math.ceil(self.device.profiled_calls / protocol.round_count)
+            protocol, one_call_per_sample = protocol.model_copy(update={"calls": calls, "warmup_calls": 0}), True
+        checker.poison(output)
+        self.device.park_idle_threads()
+        self.sampler = Sampler(
+            self.device,
+            checker.call,
+            protocol,
+            cold=cold,
+            one_call_per_sample=one_call_per_sample,
+            first_call_seconds=seconds,
+        )
         self._waited_seconds = self._turn_seconds = 0.0
         self._resident_bytes = psutil.Process().memory_info().rss
 
-    def take_turn(self, *, warmup_share: float = 0.0) -> None:
+    def take_turn(self, warm_up: WarmUp) -> None:
         with collector.paused():
             if not self.sampler.samples:
-                self.sampler.warm_up(warmup_share)
+                self.sampler.warm_up(warm_up)
             start, waited = self.device.clock(), self.device.waited_seconds()
             self.sampler.take_turn()
         self._waited_seconds += self.device.waited_seconds() - waited
         self._turn_seconds += self.device.clock() - start
         self.device.after_turn()
 
-    def burst(self, seconds: float) -> float:
+    def warm_up_for_paired_turns(self, warm_up: WarmUp) -> float:
+        """Warm up for at least the length of two turns, and return the time of one call."""
         with collector.paused():
-            return self.sampler.burst(seconds)
+            self.sampler.warm_up(WarmUp(max(warm_up.seconds, 2 * PAIRED_TURN_SECONDS)))
+        return self.sampler.call_seconds
 
-    def finish(self) -> Visit:
-        self.details["warmup_seconds"] = self.sampler.warmup_seconds
+    def take_paired_turn(self, calls: int | None) -> None:
+        with collector.paused():
+            self.sampler.take_paired_turn(calls)
+
+    def finish(self) -> Measurement:
+        checker, sampler = self.checker, self.sampler
+        self.details["warmup_seconds"] = sampler.warmup_seconds
         self.details["memory_growth_bytes"] = max(0, psutil.Process().memory_info().rss - self._resident_bytes)
-        conditions = {"timer": self.device.timer, **(self.device.describe() if self._turn_seconds else {})}
-        timed = outputs.as_tensors(self.sampler.output)
-        self._verify(timed, "in the last timed call")
-        readings = self.device.readings(self.call, self.sampler.protocol.seconds)
-        outputs.poison(timed)
-        for _ in range(self.sampler.protocol.verify_calls or 0):
-            self._verify(extra := self._call_once()[1], "in an extra run")
-            outputs.poison(extra)
-        self.operands.refill()
-        self._as_made = self.operands.fingerprint()
-        _, last = self._call_once()
-        self._verify(last, "after timing, with new values in the operands")
+        conditions = {"timer": self.device.timer, **self.device.describe()}
+        timed = outputs.as_tensors(sampler.output)
+        checker.verify(timed, "in the last timed call")
+        readings = self.device.readings(checker.call, sampler.protocol.seconds)
+        checker.poison(timed)
+        checker.verify_further_calls(sampler.protocol.verify_calls or 0)
+        last = checker.verify_with_new_values("after timing, with new values in the operands")
         conditions["output"] = "reused" if outputs.addresses(last) == outputs.addresses(timed) else "allocated"
-        return Visit(
+        return Measurement(
             status="ok",
-            samples=self.sampler.samples,
-            calls=self.sampler.calls,
-            verified=self.verified,
+            samples=sampler.samples,
+            turn_seconds=sampler.paired_turns,
+            calls=sampler.calls,
+            profiled=bool(self.device.profiled_calls),
+            verified=checker.verified,
             details={**self.details, **readings.details},
-            yardsticks=readings.yardsticks or typical_yardsticks(self.sampler.samples, self.sampler.yardsticks),
+            yardsticks=readings.yardsticks or typical_yardsticks(sampler.samples, sampler.yardsticks),
             waiting_share=self._waited_seconds / (self._turn_seconds or 1.0),
-            info=_plain(dict(getattr(self.call, "info", {}))),
+            info=_plain(dict(getattr(checker.call, "info", {}))),
             conditions=conditions,
         )
 
-    def _call_once(self) -> tuple[float, Any]:
-        self.device.synchronize()
-        start = self.device.clock()
-        output = self.call()
-        self.device.synchronize()
-        return self.device.clock() - start, outputs.as_tensors(output)
-
-    def _verify(self, output: Any, when: str) -> None:
-        # The reference is computed from the operands, so they must be as they were made.
-        if self.operands.fingerprint() != self._as_made:
-            raise WrongOutput(f"the kernel changed an operand ({when})")
-        # An output that has passed with these very operands needs no second reference.
-        output = outputs.mapped(self.device.download, output)
-        both = self._as_made + outputs.fingerprint(output)
-        if both not in self.verified:
-            try:
-                errors = check(self.problem.parts(output))
-            except WrongOutput as error:
-                error.args = (f"{error} ({when})",)
-                raise
-            self.verified[both] = [errors.frobenius, errors.worst, errors.limit]
-
 
 def _plain(info: dict[Any, Any]) -> dict[str, Any]:
-    """A kernel's `info` as JSON can hold it."""
+    """Convert a kernel's `info` to values that JSON can hold."""
     text = json.dumps({str(k): v for k, v in info.items()}, skipkeys=True, default=_describe)
     plain: dict[str, Any] = json.loads(text, parse_constant=str)
     return plain

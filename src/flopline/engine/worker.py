@@ -1,141 +1,175 @@
-"""A worker process: it holds one kernel, and carries out the steps that the runner sends."""
+"""A worker process. It holds one kernel, and carries out the steps that the session sends it.
 
-import pkgutil
+The session imports this module to name those steps, so torch is imported only inside them.
+"""
+
 import sys
-import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from flopline import kernels
-from flopline.devices.base import Device
 from flopline.devices.ceilings import Ceilings
-from flopline.engine.job import Job
-from flopline.engine.measurement import Visit
-from flopline.engine.operands import Operands, named_keywords
-from flopline.engine.trial import Trial
-from flopline.errors import Unsupported, WrongOutput
-from flopline.families import problem_module
+from flopline.engine.job import Job, Workspace
+from flopline.engine.measurement import Measurement, Verified, failed_measurement
+from flopline.engine.timing import WarmUp
+from flopline.errors import BadInput
 from flopline.operations.base import Case
-from flopline.operations.problem import Problem
+from flopline.operations.code import Code
+from flopline.sources import KERNEL_PACKAGES, is_own_file
 
-MAX_REASON = 600
-FOLLOWER_WARMUP_SHARE = 0.25
-# These come as a plain RuntimeError.
-NO_MEMORY = ("can't allocate memory", "bad_alloc", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+if TYPE_CHECKING:
+    from flopline.devices.base import Device
+    from flopline.engine.trial import Trial
+    from flopline.operations.problem import Problem
+
+is_worker_process = False
 
 
-class Steps:
-    """Each public method is a step. One that raises is answered with a failed Visit."""
+@dataclass(frozen=True)
+class Failure:
+    """The answer to a step that raised an exception."""
 
-    job: Job
-    device: Device
-    function: Callable[..., Any]
-    trial: Trial | None = None
-    warm = False
+    measurement: Measurement
+    is_bad_input: bool  # The fault lies in the user's operation, not in the kernel.
 
-    def open(self, job: Job) -> None:
-        self.job = job
-        self.device = import_module(job.hardware.module).Runtime(job.hardware, job.threads)
 
-    def load(self, path: str, folders: Sequence[str]) -> set[str]:
+class Worker:
+    """The state of a worker process. The methods from `open` to `finish` are its steps."""
+
+    def __init__(self) -> None:
+        self._device: Device | None = None
+        self._trial: Trial | None = None
+        self._is_warm = False
+
+    def open(self, job: Job, workspace: Workspace) -> None:
+        """Open the device, and load the operation."""
+        self._job, self._workspace = job, workspace
+        sys.path[:0] = workspace.folders
+        self._device = import_module(job.hardware.module).Runtime(job.hardware, job.threads)
+        self._make_problem: Callable[..., Problem] = job.problem.load()
+
+    def load(self, kernel: Code) -> set[str]:
         """Import the kernel, and return the keywords that it names."""
-        sys.path[:0] = folders
-        for folder in folders:
-            # Another revision of Flopline lends its kernels. The code that measures them stays the same.
-            if (theirs := Path(folder, "flopline/kernels")).is_dir():
-                kernels.__path__[:] = [str(theirs)]
-        module, _, name = path.rpartition(".")
-        self.function = pkgutil.resolve_name(f"{module}:{name}")
-        return named_keywords(self.function)
+        from flopline.engine.operands import named_keywords
+
+        if self._workspace.working_tree:
+            _import_from_revision(self._workspace.revision_folders, Path(self._workspace.working_tree))
+        self._function: Callable[..., Any] = kernel.load()
+        self._keywords = named_keywords(self._function)
+        return self._keywords
+
+    def evaluate(self, function: Code, *arguments: Any) -> Any:
+        """Call a function with the operation's maker of problems, and then with these arguments."""
+        self.device.limit_memory()
+        return function.load()(self._make_problem, *arguments)
 
     def ceilings(self) -> Ceilings | None:
         return self.device.ceilings()
 
     def compile(self, case: Case, folder: Path) -> float:
-        problem = self._problem(case)
+        """Run a kernel's compiler, which saves its model in the folder, and return the seconds that this took."""
+        from flopline.engine.checker import kernel_context
+        from flopline.engine.operands import Operands
+
+        operands = Operands(self._problem(case), upload=lambda operand: operand)
         start = self.device.clock()
-        Operands(problem, lambda operand: operand).prepare(self.function, self._offered(case, folder))
+        operands.bind(self._function, kernel_context(self._job, case, folder))()
         return self.device.clock() - start
 
-    def begin(self, case: Case, compiled: Path | None, verified: dict[str, list[float]]) -> None:
-        self.device.claim()
-        limit = self.job.protocol.latency_limit_us or case.latency_limit_us
-        self.trial = Trial(
-            self.function,
-            self._problem(case),
-            self.device,
-            self.job.protocol.model_copy(update={"latency_limit_us": limit}),
-            cold=self.job.cache == "cold",
-            offered=self._offered(case, compiled),
-            verified=verified,
+    def begin(self, case: Case, compiled: Path | None, verified: Verified) -> None:
+        """Prepare the kernel for a case, and check its first output."""
+        from flopline.engine.checker import Checker, kernel_context
+        from flopline.engine.trial import Trial
+
+        job = self._job
+        self.device.require_hardware()
+        checker = Checker(
+            self._function, self._problem(case), self.device, kernel_context(job, case, compiled), verified
         )
+        limit = job.protocol.latency_limit_us or case.latency_limit_us
+        protocol = job.protocol.model_copy(update={"latency_limit_us": limit})
+        self._trial = Trial(checker, protocol, cold=job.cache == "cold")
 
-    def turn(self, leading: bool) -> None:
-        """A fresh worker that follows a rival finds the machine warm, and has only itself to warm."""
-        assert self.trial
-        self.trial.take_turn(warmup_share=0.0 if self.warm else 1.0 if leading else FOLLOWER_WARMUP_SHARE)
-        self.warm = True
+    def take_turn(self, warm_up: WarmUp) -> None:
+        self.trial.take_turn(self._if_not_warm(warm_up))
 
-    def burst(self, seconds: float) -> float:
-        assert self.trial
-        return self.trial.burst(seconds)
+    def warm_up(self, warm_up: WarmUp) -> float:
+        """Warm up for paired turns, and return the time of one call."""
+        return self.trial.warm_up_for_paired_turns(self._if_not_warm(warm_up))
 
-    def finish(self) -> Visit:
-        assert self.trial
-        trial, self.trial = self.trial, None
-        named = named_keywords(self.function)
-        visit = replace(trial.finish(), options={k: v for k, v in self.job.options.items() if k in named})
-        del trial
+    def take_paired_turn(self, calls: int | None) -> None:
+        self.trial.take_paired_turn(calls)
+
+    def finish(self) -> Measurement:
+        """Check the kernel again, and return the round's measurement."""
+        measurement = self.trial.finish()
+        self._trial = None
         self.device.release()
-        return visit
+        options = {name: value for name, value in self._job.options.items() if name in self._keywords}
+        return replace(measurement, options=options)
 
-    def _problem(self, case: Case) -> Problem:
+    @property
+    def device(self) -> "Device":
+        assert self._device
+        return self._device
+
+    @property
+    def trial(self) -> "Trial":
+        assert self._trial
+        return self._trial
+
+    def _problem(self, case: Case) -> "Problem":
+        self.device.limit_memory()
         self.device.configure(case.dtype)
-        problem: Problem = import_module(problem_module(self.job.family)).Problem(case, self.device.place)
-        problem.may_be_short = self.device.remote
-        return problem
+        return self._make_problem(case, self.device.place)
 
-    def _offered(self, case: Case, compiled: Path | None) -> dict[str, Any]:
-        hardware = self.job.hardware
-        context = {"threads": self.job.threads, "compiled": compiled, hardware.kind: hardware.facts}
-        return {**case.identity(), **context, **self.job.options}
+    def _if_not_warm(self, warm_up: WarmUp) -> WarmUp:
+        """Only a worker's first case is warmed up by time."""
+        was_warm, self._is_warm = self._is_warm, True
+        return WarmUp(0.0) if was_warm else warm_up
+
+    def answer(self, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Carry out one step, and return what it returned or else a Failure."""
+        try:
+            if self._device:
+                self._device.after_stop()
+            return step(self, *args, **kwargs)
+        except BaseException as error:  # A kernel may even call sys.exit().
+            self._trial = None
+            if isinstance(error, BadInput):
+                return Failure(Measurement(status="error", reason=str(error)), is_bad_input=True)
+            messages = self._device.out_of_memory_messages if self._device else ()
+            return Failure(failed_measurement(error, messages), is_bad_input=False)
+        finally:
+            sys.stdout.flush()
+            if self._device:
+                self._device.before_stop()
 
 
 def serve(connection: Connection) -> None:
-    steps = Steps()
+    """Carry out steps until the connection closes."""
+    global is_worker_process
+    is_worker_process = True
+    worker = Worker()
     while True:
         try:
-            name, arguments = connection.recv()
+            step, args, kwargs = connection.recv()
         except EOFError:
             return
-        try:
-            if name != "open":
-                steps.device.after_stop()
-            answer = getattr(steps, name)(*arguments)
-        except BaseException as error:  # a kernel may call sys.exit()
-            steps.trial = None
-            answer = failure(error)
-        sys.stdout.flush()
-        if hasattr(steps, "device"):
-            steps.device.before_stop()
-        connection.send(answer)
+        connection.send(worker.answer(step, args, kwargs))
 
 
-def failure(error: BaseException) -> Visit:
-    text = " ".join(str(error).split())[:MAX_REASON]
-    if isinstance(error, WrongOutput):
-        return Visit(status="wrong", reason=text, error=getattr(error, "error", None))
-    if isinstance(error, Unsupported | NotImplementedError):  # the second is how torch says it
-        return Visit(status="unsupported", reason=text or type(error).__name__)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(words in text for words in NO_MEMORY):
-        return Visit(status="out_of_memory", reason=text or "an allocation failed")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    theirs = [f for f in frames if "site-packages" not in f.filename and "/flopline/engine/" not in f.filename]
-    place = f" (at {Path(theirs[-1].filename).name}:{theirs[-1].lineno})" if theirs else ""
-    return Visit(status="error", reason=f"{type(error).__name__}: {text}{place}")
+def _import_from_revision(folders: tuple[str, ...], working_tree: Path) -> None:
+    """Make later imports find a revision's modules. The operation and the measuring code stay the working tree's."""
+    import_module("flopline.kernels")  # It must be imported for its path to be changed below.
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if isinstance(module, type(sys)) else None
+        if file and Path(file).is_absolute() and "site-packages" not in file and is_own_file(Path(file), working_tree):
+            del sys.modules[name]  # The operation imported it, and the revision's kernel may import it too.
+        elif name.startswith(KERNEL_PACKAGES) and hasattr(module, "__path__"):
+            theirs = [str(place) for folder in folders if (place := Path(folder, *name.split("."))).is_dir()]
+            module.__path__[:] = theirs or module.__path__
+    sys.path[:0] = folders

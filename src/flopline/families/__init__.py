@@ -1,20 +1,18 @@
-"""The mathematics. A family knows no device and no clock.
+"""The built-in operations. Each folder here is one family, with its cases, reference, kernels and findings."""
 
-Each is a package of two modules: `cases` (settings, cases and counts; no torch, so that planning is quick)
-and `problem` (seeded inputs and the float64 reference; imported only by workers).
-"""
-
+import pkgutil
+from functools import cache
 from importlib import import_module
 
-from flopline.operations.base import FamilySettings
+from flopline.operations.family import Family
 
-FAMILIES = ("gemm", "sparse", "chain", "fp8", "mhc")
-
-
-def settings_type(family: str) -> type[FamilySettings]:
-    found: type[FamilySettings] = import_module(f"{__name__}.{family}.cases").Settings
-    return found
+# What the pipeline measures unless `families` says otherwise. Summaries and reports list them in this order.
+DEFAULT_FAMILIES = ("gemm", "sparse", "chain", "fp8", "mhc")
 
 
-def problem_module(family: str) -> str:
-    return f"{__name__}.{family}.problem"
+@cache
+def built_in() -> dict[str, Family]:
+    """Return every family by its name."""
+    folders = {module.name for module in pkgutil.iter_modules(__path__) if module.ispkg}
+    names = [*DEFAULT_FAMILIES, *sorted(folders - set(DEFAULT_FAMILIES))]
+    return {name: import_module(f"{__name__}.{name}.family").FAMILY for name in names}

@@ -1,6 +1,6 @@
 """Vector registers as values in numba code. Memory is named by plain addresses, which cost nothing to pass.
 
-A tile is a few vectors. Its shape is given by the *type* of a `form`, so that numba compiles for each shape.
+A tile is a few vectors. Its shape is encoded in the *type* of a `form`, so that numba compiles once for each shape.
 """
 
 from typing import Any
@@ -13,12 +13,15 @@ from numba.extending import intrinsic, models, register_model
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 UPPER_HALF = -(2**16)
-# How 16-bit numbers, which NumPy and numba lack, are named in a form.
+# NumPy and numba lack the 16-bit float types, so these integer types stand for them in a form.
 STORED_AS = {"bfloat16": np.uint16, "float16": np.int16}
 
 
 def form(dtype: str, lanes: int, vectors: int = 1) -> tuple[Any, ...]:
-    """An empty array's type carries the number type; its dimensions, log2 of the lanes and the vectors."""
+    """Return two empty arrays whose types describe a tile.
+
+    Their dtype is the number type. The first has log2(lanes) + 1 dimensions, and the second has one per vector.
+    """
     kind = STORED_AS.get(dtype, dtype)
     return np.empty((0,) * lanes.bit_length(), kind), np.empty((0,) * vectors, kind)
 
@@ -52,7 +55,10 @@ def _lanes(start: int, stop: int) -> Any:
 
 
 def _places(builder: Any, tile: Tile, address: Any, last: Any) -> list[Any]:
-    """The vectors follow one another, but the last is `last` bytes in, so that it may overlap its neighbour."""
+    """Return a pointer to each vector. They are consecutive, except that the last starts `last` bytes in.
+
+    This lets the last vector overlap its neighbour.
+    """
     kind = ir.VectorType(I16, tile.lanes) if tile.stored.bitwidth == 16 else tile.vector
     start = builder.inttoptr(address, ir.IntType(8).as_pointer())
     offsets = [I64(index * tile.vector_bytes) for index in range(tile.vectors - 1)] + [last]
@@ -63,7 +69,7 @@ def _widen(builder: Any, tile: Tile, stored: Any) -> Any:
     if tile.stored == types.int16:
         return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), tile.lanes)), tile.vector)
     if tile.stored == types.uint16 and tile.lanes > 1:
-        # The even elements, then the odd: that takes no shuffle, and storing puts them back in order.
+        # The even elements come first, then the odd. That needs no shuffle, and storing restores the order.
         half = tile.lanes // 2
         pairs = builder.bitcast(stored, ir.VectorType(I32, half))
         even, odd = builder.shl(pairs, pairs.type([16] * half)), builder.and_(pairs, pairs.type([UPPER_HALF] * half))
@@ -80,11 +86,11 @@ def _narrow(builder: Any, tile: Tile, vector: Any) -> Any:
         return builder.bitcast(builder.fptrunc(vector, ir.VectorType(ir.HalfType(), tile.lanes)), halves)
     if tile.stored != types.uint16:
         return vector
-    # The upper and the lower half of every number, side by side in their stored order.
+    # Split every number into its upper and lower half, and put the halves in their stored order.
     bits, half = builder.bitcast(vector, ir.VectorType(I16, 2 * tile.lanes)), tile.lanes // 2
     order = [2 * (i // 2 + i % 2 * half) for i in range(tile.lanes)]
     lower, upper = (builder.shuffle_vector(bits, bits, words([i + part for i in order])) for part in (0, 1))
-    # Ties go to the even neighbour. A NaN survives this only if its lower half is zero.
+    # Ties round to even. A NaN survives this only if its lower half is zero.
     tipped = builder.or_(lower, builder.and_(upper, halves([1] * tile.lanes)))
     return builder.add(upper, builder.zext(builder.icmp_unsigned(">", tipped, halves([0x8000] * tile.lanes)), halves))
 
@@ -112,7 +118,7 @@ def element_bytes(context: Any, of: Any) -> Any:
 
 @intrinsic
 def opaque(context: Any, value: Any) -> Any:
-    """The value itself, hidden from the optimiser. That keeps it from unrolling a loop that is mostly short."""
+    """Return the value unchanged but hidden from the optimiser, so that it does not unroll a usually short loop."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", values, side_effect=False)
@@ -146,7 +152,8 @@ def _storer(streaming: bool) -> Any:
 
 
 store = _storer(streaming=False)
-stream = _storer(streaming=True)  # past the caches, to an aligned address; end with fence()
+# This store bypasses the caches. It needs an aligned address, and a fence() after the last store.
+stream = _storer(streaming=True)
 
 
 @intrinsic
@@ -163,7 +170,8 @@ def prefetch(context: Any, address: Any) -> Any:
         pointer = builder.inttoptr(values[0], ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, I32(0), I32(2), I32(1)])  # to read, into the second level, as data
+        # The arguments ask for a read, into the L2 cache, of data rather than code.
+        builder.call(function, [pointer, I32(0), I32(2), I32(1)])
 
     return types.void(types.int64), generate
 
@@ -182,12 +190,12 @@ def _multiply_adder(fused: bool) -> Any:
 
 
 multiply_add = _multiply_adder(fused=True)
-multiply_then_add = _multiply_adder(fused=False)  # rounds twice, as two of torch's operators do
+multiply_then_add = _multiply_adder(fused=False)  # This rounds twice, as two separate torch operators do.
 
 
 @intrinsic
 def pointer(context: Any, address: Any, like: Any) -> Any:
-    """To numbers of an array's type, or of a type such as np.int32."""
+    """Turn an address into a pointer to the element type of the array `like`, or to a type such as np.int32."""
     kind = types.CPointer(like.dtype)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Saved traces. TorchScript is deprecated, but Neuron's tracer makes it, and it loads far faster than an export."""
+"""Saves and loads traces.
+
+TorchScript is deprecated, but Neuron's tracer produces it, and it loads far faster than an exported program.
+"""
 
 import warnings
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What every family's settings and cases have in common."""
+"""Cases and settings, as every operation has them. Nothing here imports torch, so that planning is quick."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,22 +7,30 @@ from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
+from flopline import devices
 from flopline.errors import BadInput, suggest
-from flopline.schema import Many, Model, Text
+from flopline.schema import Many, Schema, Text
 
-Kind = Literal["cpu", "cuda", "neuron"]
-KINDS = get_args(Kind)
 MAX_CASES = 100_000
-CHECK_BYTES = 128 * 2**20  # the float64 blocks that a check holds at once
+CHECK_BYTES = 128 * 2**20  # The most memory that a family's float64 reference holds at once.
+
+
+def _known_kind(name: str) -> str:
+    if name not in devices.kinds():
+        raise ValueError(f"there is no such kind of device; {suggest(name, devices.kinds())}")
+    return name
+
+
+Kind = Annotated[str, AfterValidator(_known_kind)]
 
 
 @dataclass(frozen=True)
 class Point:
-    """A case's place on a named sweep."""
+    """A case's position on a named sweep."""
 
     name: str
     x: float
@@ -30,35 +38,40 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Case(ABC):
-    """One problem to time. Fields with `compare=False` are no part of its identity."""
+    """One set of sizes and types to measure. Fields with `compare=False` are no part of its identity."""
 
     dtype: str
     sweep: Point | None = field(default=None, compare=False)
     latency_limit_us: float | None = field(default=None, compare=False)
 
-    moves_all_bytes: ClassVar[bool] = True  # whether every correct kernel must touch all of `bytes`
+    # Whether every correct kernel must touch all of `bytes`, so that a rate beyond the bandwidth is implausible.
+    moves_all_bytes: ClassVar[bool] = True
+    # The advice that follows the reason when a rate is implausible.
+    implausible_hint: ClassVar[str] = ""
 
     def identity(self) -> dict[str, Any]:
+        """Return the fields that are stored as the result's `case`."""
         values = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The short name that tables show and `only` matches."""
 
     @property
     @abstractmethod
     def flops(self) -> int:
-        """Useful operations of one call."""
+        """The useful floating-point operations of one call."""
 
     @property
     @abstractmethod
     def bytes(self) -> int:
-        """Each operand and the output, once."""
+        """The size of the operands and the output together."""
 
     @property
     def memory_bytes(self) -> int:
-        """What one worker needs: operands, output, room for a temporary of like size, and the check."""
+        """The memory that one worker needs for the operands, the output, a temporary of like size and the check."""
         return 2 * self.bytes + min(CHECK_BYTES, 16 * self.bytes)
 
     @property
@@ -71,32 +84,42 @@ class Case(ABC):
         return ()
 
     def neighbours(self, step: int) -> Iterable["Case"]:
-        """The cases that a search tries after this one, closer with each step."""
+        """List the cases that a search tries after this one. They come closer with each step."""
         return ()
 
 
-class FamilySettings(Model):
+class FamilySettings(Schema):
+    """An operation's section of the config. Each family adds its own keys."""
+
     kernels: Many[Text]
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
+    @property
+    def search_steps(self) -> int:
+        """How often the neighbours of the fastest case are measured after the cases themselves."""
+        return 0
+
     def on(self, kind: str) -> Self:
-        """The settings for one kind of device. A kernel written as name@kind is meant for that kind alone."""
-        entries = [kernel.partition("@") for kernel in self.kernels]
-        for name, _, meant in entries:
-            if meant not in ("", *KINDS):
-                raise BadInput(f"kernel {name}@{meant}: there is no such kind of device; {suggest(meant, KINDS)}")
-        kept = tuple(name for name, _, meant in entries if meant in ("", kind))
+        """Return the settings for one kind of device. A kernel written as name@kind is meant for that kind alone."""
+        kept = []
+        for kernel in self.kernels:
+            name, _, meant_for = kernel.partition("@")
+            if meant_for and meant_for not in devices.kinds():
+                choices = suggest(meant_for, devices.kinds())
+                raise BadInput(f"kernel {kernel}: there is no such kind of device; {choices}")
+            if meant_for in ("", kind):
+                kept.append(name)
         if not kept:
             raise BadInput(f"none of the kernels {', '.join(self.kernels)} is meant for {kind}")
-        return self.model_copy(update={"kernels": kept})
+        return self.model_copy(update={"kernels": tuple(kept)})
 
     @abstractmethod
     def expand(self, data: Path) -> Iterable[Case]:
-        """Every case, lazily. `data` is the folder that `fetch` filled."""
+        """Yield every case. `data` is the folder that the family's `fetch` filled, if it has one."""
 
 
 def select_cases(settings: FamilySettings, data: Path, only: str | None = None) -> list[Case]:
-    """The distinct cases that are named `only`, or else whose names contain it; * and ? are wildcards."""
+    """Return the distinct cases that are named `only`, or else whose names contain it. * and ? are wildcards."""
     cases = list(islice(settings.expand(data), MAX_CASES + 1))
     if len(cases) > MAX_CASES:
         raise BadInput(f"the settings give more than {MAX_CASES:,} cases; split them over several runs")
@@ -106,10 +129,10 @@ def select_cases(settings: FamilySettings, data: Path, only: str | None = None) 
 
 
 def written_as(*names: str) -> BeforeValidator:
-    """Lets a shape be typed as its sizes joined by x, such as 64x128x32."""
+    """Let a shape be typed as its sizes joined by x, such as 64x128x32."""
 
     def parse(value: Any) -> Any:
-        if isinstance(value, dict | Model):
+        if isinstance(value, dict | Schema):
             return value
         sizes = re.split(r"\s*[xX\u00d7]\s*", str(value).strip())
         if len(sizes) != len(names):

@@ -1,4 +1,4 @@
-"""What a family hands to a worker: operands for the kernel, and the means to check its output."""
+"""What an operation gives a worker for one case: the operands, and the means to check a kernel's output."""
 
 import math
 import zlib
@@ -13,48 +13,52 @@ from torch import Tensor
 from flopline.dtypes import DTYPES
 from flopline.errors import WrongOutput
 
-BLOCK_ELEMENTS = 2**20  # of a float64 reference held at once
+BLOCK_ELEMENTS = 2**20  # A family's float64 reference is computed in blocks of at most this size.
 
-Block = tuple[Tensor, Tensor]  # (output - reference, reference), both float64
+Block = tuple[Tensor, Tensor]  # The output minus the reference, and the reference, both in float64.
 
 
 @dataclass(frozen=True)
 class Part:
-    """A piece of the output that must pass on its own."""
+    """A piece of the output that must pass its check on its own."""
 
     name: str
     blocks: Iterable[Block]
-    limit: float  # on the relative Frobenius error
-    # The RMS that the reference has on average. Errors are held against at least this, or an output of a
-    # few elements that happen to cancel would fail a correct kernel.
+    limit: float  # The relative Frobenius error allowed.
+    # The RMS that the reference has on average. Errors are relative to at least this. Otherwise a correct kernel
+    # would fail on an output of a few elements that happen to cancel.
     typical_rms: float
+    widen_for_few_elements: bool = True  # The errors of a few elements do not average out.
+    element_allowance: float = 0.0  # An absolute error that any one element may have, whatever its usual limit is.
 
 
 class Problem(ABC):
-    args: tuple[Tensor | None, ...]
-    # Keywords of the family's kernel signature.
-    keywords: dict[str, Any]
-    # Operands that preparation may not read. They get new values before the last check.
-    varying: tuple[Tensor, ...]
-    may_be_short = False  # set for a device that would otherwise time the transfer of a large output
+    args: tuple[Any, ...]  # The kernel's positional arguments: tensors, lists of tensors or plain values.
+    varying: tuple[Tensor, ...]  # The operands that are not static. They get new values before the last check.
+    # The engine sets this on a device that would otherwise time the transfer of a large output.
+    allows_checksums = False
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.keywords = {}
-        # Further values, for the kernels that name them.
-        self.offered: dict[str, Any] = {}
+        # The keyword arguments of the operation's kernel signature.
+        self.keywords: dict[str, Any] = {}
+        # For a keyword without which a kernel cannot compute this case, the reason to give if it does not take it.
+        self.required_keywords: dict[str, str] = {}
+        # Further values, which only the kernels that name them receive.
+        self.optional_keywords: dict[str, Any] = {}
 
     def normal(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """Standard normal values that depend only on the name, the shape and the kind of device."""
+        """Draw standard normal values that depend only on the name, the shape and the kind of device."""
         return self._draw(torch.empty(shape, dtype=dtype, device=self.device), name)
 
     def refill(self) -> None:
+        """Write new values into the operands that are not static."""
         for index, operand in enumerate(self.varying):
             self._draw(operand if operand.is_contiguous() else operand.mT, f"refill {index}")
 
     def _draw(self, tensor: Tensor, name: str) -> Tensor:
         generator = torch.Generator(self.device).manual_seed(zlib.crc32(name.encode()))
-        # Drawn in float32 at least: torch's CPU generator is several times slower in 16-bit types.
+        # Values are drawn in float32 at least, because torch's CPU generator is several times slower in 16-bit types.
         wide = torch.promote_types(tensor.dtype, torch.float32)
         for piece in tensor.view(-1).split(BLOCK_ELEMENTS):
             piece.copy_(torch.randn(piece.shape, dtype=wide, device=self.device, generator=generator))
@@ -62,10 +66,10 @@ class Problem(ABC):
 
     @abstractmethod
     def parts(self, output: Any) -> Iterator[Part]:
-        """Compare with the reference, which is computed block by block and only after the kernel ran."""
+        """Compare an output with the reference. This is called only after the kernel has run."""
 
     def details(self, output: Any) -> dict[str, Any]:
-        """Facts about a correct output, to store with the result."""
+        """Return facts about a correct output, to store in the result's `details`."""
         return {}
 
 
@@ -75,7 +79,7 @@ def torch_dtype(name: str) -> torch.dtype:
 
 
 def sum_limit(dtype: str, terms: float) -> float:
-    """The error allowed in sums of `terms` products.
+    """Return the error allowed in sums of `terms` products.
 
     Rounding the result errs by 0.42 roundoffs, and summing in the worst order, one by one, by 0.3 of the
     accumulator's times sqrt(terms). TF32 hardware may also truncate both operands.
@@ -86,6 +90,7 @@ def sum_limit(dtype: str, terms: float) -> float:
 
 
 def expect(output: Any, shape: tuple[int, ...], dtype: torch.dtype, *, sparse_too: bool = False) -> Tensor:
+    """Return the output as a dense tensor, or raise WrongOutput if it has another shape or type."""
     if not isinstance(output, Tensor):
         raise WrongOutput(f"the call returned {type(output).__name__}, not a tensor")
     if output.shape != shape:

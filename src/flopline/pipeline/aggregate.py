@@ -6,13 +6,14 @@ import sys
 from flopline import storage
 from flopline.errors import BadInput
 from flopline.pipeline import stamps
-from flopline.planning.project import PACKAGE, Project
+from flopline.planning.project import Project
+from flopline.sources import PACKAGE
 
 
 def run(project: Project) -> int:
     def state() -> str:
         files = [*project.raw("*").parent.glob("*.jsonl"), *project.metrics.rglob("*.*")]
-        code = [*PACKAGE.rglob("*.py")]
+        code = list(PACKAGE.rglob("*.py"))
         return storage.digest([stamps.contents(files + code), shutil.get_terminal_size().columns])
 
     stamp = stamps.read(project.stamp("aggregate"))
@@ -21,20 +22,20 @@ def run(project: Project) -> int:
         stamp = {"state": state(), "text": text, "failures": failures}
         storage.write_json(project.stamp("aggregate"), stamp)
     sys.stdout.write(stamp["text"])
-    storage.write_text(project.outcome, stamp["failures"] or "\n")  # DVC warns of an empty file
+    storage.write_text(project.outcome, stamp["failures"] or "\n")  # DVC warns of an empty file.
     return 0
 
 
 def _aggregate(project: Project) -> tuple[str, str]:
-    from flopline.display import tables
-    from flopline.families import FAMILIES
-    from flopline.report import metrics
+    """Write metrics/, and return the summary and the failures as text."""
+    from flopline.pipeline.stage_plans import bench_stages
+    from flopline.report import metrics, terminal
     from flopline.results.record import read_results
 
-    results = [result for family in FAMILIES for result in read_results(project.raw(family))]
+    results = [result for stage in bench_stages(project) for result in read_results(project.raw(stage))]
     if not results:
         raise BadInput("only: the pattern in params.yaml matches no case; `flopline run family=F --list` shows names")
-    summary = metrics.write(project.metrics, results, FAMILIES)
-    text = tables.summary_text(results, summary) + tables.trouble_text(results)
+    summary = metrics.write(project.metrics, results)
+    text = terminal.summary_text(results, summary) + terminal.trouble_text(results)
     text += f"Every result is in metrics/cases/{results[0].machine}/.\n"
-    return text, tables.trouble_text([result for result in results if result.failed]).lstrip("\n")
+    return text, terminal.trouble_text([result for result in results if result.failed]).lstrip("\n")

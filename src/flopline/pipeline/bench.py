@@ -1,36 +1,63 @@
-"""The bench stages. They record failed results and exit 0; `report` fails the run."""
+"""The bench stages. They store failed results and exit with 0, because it is `report` that fails the run."""
 
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flopline import console, devices, storage
+from flopline.api import running
 from flopline.engine.journal import Journal
-from flopline.engine.loop import Run
-from flopline.engine.processes import Server, worker_environment
 from flopline.errors import BadInput
-from flopline.planning import environment as fingerprint
-from flopline.planning import planner as plans
+from flopline.pipeline.stage_plans import COMPILED_FAMILIES, FETCHED_FAMILY, read_plan, read_plans
+from flopline.planning import environment
+from flopline.planning.planner import Plan, Task
 from flopline.planning.project import Project
-from flopline.results.record import read_results, write_results
+from flopline.results.record import Result, read_results, write_results
 
 
-def kept_results(project: Project, family: str) -> Path:
-    """Where `flopline retry` leaves the results that need no measuring again under the present plan."""
-    return project.journal(family).with_name(f"{family}-kept-{storage.file_digest(project.plan(family))[:16]}.jsonl")
-
-
-def run(project: Project, family: str) -> int:
-    plan = plans.load(plans.BenchPlan, project.plan(family))
-    job = plan.job
-    if (job.hardware, job.versions) != (devices.find_again(job.hardware), fingerprint.versions(job.hardware)):
-        raise BadInput("the plan was made on other hardware or with other libraries; run `dvc repro` to plan again")
-    cases = plan.cases(project.data)
-    console.say(f"{family}: {len(cases):,} cases with {', '.join(kernel.name for kernel in job.kernels)}")
-    kept = kept_results(project, family)
-    journal = Journal(project.journal(family))
-    with Server(worker_environment(job.threads)) as server:
-        earlier = read_results(kept) if kept.exists() else []
-        results = Run(job, cases, journal, server, project.models(family), project.kernel_folders, earlier).measure()
-    write_results(project.raw(family), results)
+def run(project: Project, stage: str) -> int:
+    journal = Journal(project.journal(stage))
+    copies = _copies(project, stage)
+    # DVC reruns the whole stage if one plan changes. If none has, it was told to, and everything is measured again.
+    is_forced = set(copies.values()) == set(project.raw_copies(stage).glob("*"))
+    results: dict[str, list[Result]] = {}
+    for name, plan in read_plans(project, stage).items():
+        if copies[name].exists() and not is_forced:
+            console.say(f"{name}: unchanged")
+            results[name] = read_results(copies[name])
+        else:
+            results[name] = _measure(project, name, plan, journal)
+    if any(results.values()):
+        write_results(project.raw(stage), (result for own in results.values() for result in own))
+    else:
+        storage.write_text(project.raw(stage), "\n")  # DVC warns of an empty file.
+    shutil.rmtree(project.raw_copies(stage), ignore_errors=True)
+    for name, own in results.items():
+        write_results(copies[name], own)
     journal.remove()
-    kept.unlink(missing_ok=True)
     return 0
+
+
+def _copies(project: Project, stage: str) -> Mapping[str, Path]:
+    """Return the file in which each plan's results are kept, for when another plan of the stage changes."""
+    plans = read_plan(project, stage)
+    return {name: project.raw_copies(stage) / f"{storage.digest(plan)}.jsonl" for name, plan in plans.items()}
+
+
+def _measure(project: Project, name: str, plan: Plan, journal: Journal) -> list[Result]:
+    job = plan.job
+    if (job.hardware, job.versions) != (devices.find_again(job.hardware), environment.versions(job.hardware)):
+        raise BadInput("the plan was made on other hardware or with other libraries; run `dvc repro` to plan again")
+    task = _task(project, name, plan)
+    console.say(f"{job.family}: {len(task.cases):,} cases with {', '.join(kernel.name for kernel in plan.kernels)}")
+    return running.run_stage_task(task, journal, project.models(name) if name in COMPILED_FAMILIES else None)
+
+
+def _task(project: Project, name: str, plan: Plan) -> Task:
+    return plan.as_task(project.kernel_folders, project.data if name == FETCHED_FAMILY else None)
+
+
+def keep_for_retry(project: Project, stage: str, results: Sequence[Result]) -> None:
+    """Make the stage's next run measure only those of its results that are worth retrying."""
+    tasks = [_task(project, name, plan) for name, plan in read_plans(project, stage).items()]
+    running.keep_for_retry(Journal(project.journal(stage)), tasks, results)

@@ -3,20 +3,15 @@
 import shutil
 
 from flopline import storage
-from flopline.engine.compiling import compile_models
-from flopline.engine.processes import Server, worker_environment
-from flopline.pipeline.stage_plans import COMPILED_FAMILIES
-from flopline.planning import planner as plans
+from flopline.api import running
+from flopline.pipeline.stage_plans import COMPILED_FAMILIES, read_plans
 from flopline.planning.project import Project
 
 
 def run(project: Project) -> int:
-    planned = plans.load(dict[str, plans.BenchPlan], project.plan("compile"))
+    plans = read_plans(project, "compile")
     for family in COMPILED_FAMILIES:
-        models = []
-        if plan := planned.get(family):
-            with Server(worker_environment(plan.job.threads)) as server:
-                models = compile_models(plan.job, plan.cases(project.data), server)
+        models = running.compile_task(plans[family].as_task(project.kernel_folders)) if family in plans else []
         with storage.new_folder(project.models(family)) as folder:
             for model in models:
                 shutil.copytree(model, folder / model.name)

@@ -1,15 +1,14 @@
 """The fetch stage."""
 
 from flopline import storage
-from flopline.families.sparse.datasets.fetch import fetch
-from flopline.planning import planner as plans
+from flopline.families import built_in
+from flopline.pipeline.stage_plans import FETCHED_FAMILY, read_plan
 from flopline.planning.project import Project
 
 
 def run(project: Project) -> int:
-    plan = plans.load(plans.FetchPlan, project.plan("fetch"))
-    if plan.selection:
-        fetch(plan.source, plan.selection, project.data)
+    if plan := read_plan(project, "fetch"):
+        built_in()[FETCHED_FAMILY].fetch(plan, project.data)
     else:
-        storage.write_text(project.data / "README", "Nothing was fetched, as sparse.matrices is set.\n")
+        storage.write_text(project.data / "README", "Nothing was fetched, as no case needs the collection.\n")
     return 0

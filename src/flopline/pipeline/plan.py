@@ -10,15 +10,16 @@ from flopline import devices, storage
 from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.pipeline import stamps
-from flopline.planning import environment as fingerprint
-from flopline.planning.project import PACKAGE, Project
+from flopline.planning import environment
+from flopline.planning.project import Project
+from flopline.sources import PACKAGE
 
 
 def run(project: Project) -> int:
     stamp = stamps.read(project.stamp("plan"))
     if stamp and stamp["state"] == _state(project, stamp["device"], map(Path, stamp["read"])):
         return 0
-    from flopline.pipeline.stage_plans import plan_stages  # Hydra takes most of this stage's time
+    from flopline.pipeline.stage_plans import plan_stages  # Importing Hydra takes most of this stage's time.
 
     planned = plan_stages(project)
     for stage, plan in planned.by_stage.items():
@@ -31,9 +32,10 @@ def run(project: Project) -> int:
 
 
 def _state(project: Project, device: list[Any], read: Iterable[Path]) -> str:
-    """Everything that planning looks at, and what it wrote."""
+    """Hash everything that planning looks at, and what it wrote."""
     files = [
         project.root / "params.yaml",
+        project.root / "dvc.yaml",
         *project.root.glob("*.py"),
         *project.conf.rglob("*.yaml"),
         *PACKAGE.rglob("*.py"),
@@ -44,5 +46,5 @@ def _state(project: Project, device: list[Any], read: Iterable[Path]) -> str:
         outside = [vars(hardware), storage.stat_digest(read)]
     except (BadInput, OSError):
         return ""
-    process = [sys.executable, dict(os.environ), host.usable_cores(), fingerprint.versions(hardware)]
+    process = [sys.executable, dict(os.environ), host.usable_cores(), environment.versions(hardware)]
     return storage.digest([stamps.contents(files), outside, process])

@@ -4,12 +4,13 @@ import sys
 
 from flopline import storage
 from flopline.pipeline import stamps
-from flopline.planning.project import PACKAGE, Project
+from flopline.planning.project import Project
+from flopline.sources import PACKAGE
 
 
 def run(project: Project) -> int:
     def state() -> str:
-        code = [file for part in ("analysis", "report") for file in (PACKAGE / part).glob("*.*")]
+        code = [*PACKAGE.rglob("*.py"), *(PACKAGE / "report").glob("*.*")]
         return storage.digest(stamps.contents([*project.metrics.rglob("*.json*"), *code, project.report]))
 
     if stamps.read(project.stamp("report")).get("state") != state():

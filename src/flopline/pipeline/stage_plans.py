@@ -1,42 +1,95 @@
-"""The plans of all the pipeline's stages."""
+"""The plans of all the pipeline's stages, as they are written to build/plan/."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from flopline import console
 from flopline.config.compose import compose
 from flopline.errors import BadInput
-from flopline.families import FAMILIES
-from flopline.planning import planner as plans
+from flopline.families import DEFAULT_FAMILIES, built_in
+from flopline.planning.planner import Plan, Planner
 from flopline.planning.project import Project
-from flopline.planning.sources import Sources
+from flopline.sources import Sources
 
+# These three mirror dvc.yaml. Each default family has a bench stage of its own, and all other operations share one.
+OTHERS = "others"
+FETCHED_FAMILY = "sparse"
 COMPILED_FAMILIES = ("chain", "fp8")
+
+Plans = dict[str, Plan]  # A stage's plans, by the names in `families`.
+_PLANS = TypeAdapter(Plans)
 
 
 @dataclass(frozen=True)
 class StagePlans:
     by_stage: dict[str, Any]
-    device: list[Any]  # the arguments of devices.find, as configured
-    read: list[Path]  # the files and folders, other than the configuration, that went into the plans
+    device: list[Any]  # The arguments of devices.find, as they are configured.
+    read: list[Path]  # The files and folders that went into the plans, other than the configuration.
 
 
 def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
     config = compose(project, overrides)
-    for key in ("family", "out", "shard"):
-        if getattr(config.shared, key):
-            raise BadInput(f"{key}: this key is for `flopline run`; the pipeline measures every family")
-    sources = Sources(project.kernel_folders)
-    benches = {family: plans.plan_bench(config, family, sources) for family in FAMILIES}
-    for family in FAMILIES:
-        if family != "sparse":  # whose cases are known only after `fetch`
-            benches[family].cases(Path())
-    compiles = {family: plans.plan_compile(benches[family]) for family in COMPILED_FAMILIES}
-    by_stage = {
-        "fetch": plans.dump(plans.plan_fetch(config, sources)),
-        "compile": {family: plans.dump(plan) for family, plan in compiles.items() if plan},
-        **{family: plans.dump(plan) for family, plan in benches.items()},
-    }
     shared = config.shared
-    return StagePlans(by_stage, [shared.device, shared.neuron.target, shared.neuron.lnc], sorted(sources.read))
+    for key in ("family", "out", "shard"):
+        if getattr(shared, key):
+            raise BadInput(f"{key}: this key is for `flopline run`; `families` chooses what the pipeline measures")
+    for name in config.sections.keys() - {*shared.families, *built_in()}:
+        console.say(f"warning: {name} is set up, but is not measured, because `families` does not list it")
+    planner = Planner(Sources(project.kernel_folders))
+    plans = {name: planner.plan(config, config.sections[name]) for name in shared.families}
+    _validate(plans, project)
+    compiled = {name: plans[name].for_compiling() for name in COMPILED_FAMILIES if name in plans}
+    by_stage = {
+        "fetch": plans[FETCHED_FAMILY].fetch if FETCHED_FAMILY in plans else None,
+        "compile": _dump({name: plan for name, plan in compiled.items() if plan}),
+        **{name: _dump({name: plans[name]} if name in plans else {}) for name in DEFAULT_FAMILIES},
+    }
+    if has_stage_for_others(project):
+        by_stage[OTHERS] = _dump({name: plan for name, plan in plans.items() if name not in DEFAULT_FAMILIES})
+    return StagePlans(by_stage, [shared.device, config.devices], sorted(planner.sources.read))
+
+
+def has_stage_for_others(project: Project) -> bool:
+    """A repository that the first release made has no such stage."""
+    return f"build/raw/{OTHERS}.jsonl" in (project.root / "dvc.yaml").read_text(encoding="utf-8")
+
+
+def bench_stages(project: Project) -> list[str]:
+    return [*DEFAULT_FAMILIES, OTHERS] if has_stage_for_others(project) else list(DEFAULT_FAMILIES)
+
+
+def _validate(plans: Plans, project: Project) -> None:
+    """Find now what would otherwise stop a later stage."""
+    named: dict[str, str] = {}
+    for name, plan in plans.items():
+        if name not in DEFAULT_FAMILIES and not has_stage_for_others(project):
+            raise BadInput(
+                f"families: this dvc.yaml has no stage that could measure {name}; "
+                "move it aside, and run `flopline init .` to get one that has"
+            )
+        if plan.job.family == "results" or named.setdefault(plan.job.family, name) != name:
+            raise BadInput(
+                f"families: the name {plan.job.family} is taken; give the operation of {name} another `name`"
+            )
+        if not plan.fetch:  # Otherwise its cases are known only after the fetch stage.
+            plan.cases()
+
+
+def _dump(plans: Plans) -> Any:
+    return _PLANS.dump_python(plans, mode="json")
+
+
+def read_plan(project: Project, stage: str) -> Any:
+    file = project.plan(stage)
+    if not file.exists():
+        raise BadInput(f"{file} is missing; run `dvc repro`, which plans first")
+    return json.loads(file.read_text(encoding="utf-8"))
+
+
+def read_plans(project: Project, stage: str) -> Plans:
+    return _PLANS.validate_python(read_plan(project, stage))

@@ -1,4 +1,4 @@
-"""Lets a stage that always runs see, before any heavy import, that it would write the same files again."""
+"""Stamps let a stage that always runs see, before any heavy import, that it would write the same files again."""
 
 import json
 from collections.abc import Iterable

@@ -1,25 +1,25 @@
 """Which stages `dvc repro` would run. `dvc status` cannot tell, as it sees only the previous plans."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
 
 from flopline import storage
-from flopline.families import FAMILIES
 from flopline.pipeline import stamps
 from flopline.pipeline.stage_plans import plan_stages
 from flopline.planning.project import Project
 
 
 def stale_stages(project: Project, overrides: Sequence[str] = ()) -> dict[str, str | None]:
-    """For each stage, why it would run, or None."""
+    """Return for each stage why it would run, or None if it would not."""
     lock = project.root / "dvc.lock"
     locked = (yaml.safe_load(lock.read_bytes()) or {}).get("stages", {}) if lock.exists() else {}
     reasons = {}
     for name, plan in plan_stages(project, overrides).by_stage.items():
-        stage = f"bench@{name}" if name in FAMILIES else name
+        stage = name if name in ("fetch", "compile") else f"bench@{name}"
         reasons[stage] = _reason(project, name, plan, locked.get(stage))
     return reasons
 
@@ -32,7 +32,8 @@ def _reason(project: Project, name: str, plan: Any, locked: Any) -> str | None:
         previous = stamps.read(project.plan(name))
         if _md5(previous) not in hashes:
             return "its plan has changed"
-        changed = [key.removeprefix("job.").removeprefix("settings.") for key in _differences(previous, plan)]
+        keys = (key.removeprefix(f"{name}.") for key in _differences(previous or {}, plan or {}))
+        changed = [re.sub(r"\b(job|settings)\.", "", key) for key in keys]
         return f"changed: {', '.join(dict.fromkeys(changed))}"
     if not all((project.root / out["path"]).exists() for out in locked.get("outs", [])):
         return "its output is missing"
@@ -43,7 +44,7 @@ def _md5(plan: Any) -> str:
     return hashlib.md5(storage.json_text(plan).encode(), usedforsecurity=False).hexdigest()
 
 
-def _differences(old: Any, new: Any, depth: int = 3) -> Iterator[str]:
+def _differences(old: Any, new: Any, depth: int = 4) -> Iterator[str]:
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if before != after and depth > 1 and isinstance(before, dict) and isinstance(after, dict):

@@ -1,1 +1,1 @@
-"""From conf/, params.yaml and overrides to plans: everything that a stage depends on, as plain data."""
+"""From settings to plans and tasks: everything that a measurement depends on, as plain data."""

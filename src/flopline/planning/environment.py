@@ -1,4 +1,4 @@
-"""The software and the environment that a measurement depends on. Quick: it imports none of them."""
+"""The library versions and environment variables that a measurement depends on. None of the libraries is imported."""
 
 import os
 import platform
@@ -6,35 +6,33 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import PurePath
 
+from flopline import devices
 from flopline.devices.hardware import Hardware
+from flopline.sources import LIBRARIES
 
-LIBRARIES = ("torch", "numpy", "scipy", "numba")
-CUDA_LIBRARIES = ("triton", "tileops")
-
-# Variables with which users tune the libraries. Thread counts are not among them: `threads` overrides those.
+# Users tune the libraries with variables that start like these. Each kind of device adds its own.
 TUNING_PREFIXES = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "ATEN_", "NUMBA_"),
     *("THP_MEM_", "MALLOC_", "LD_PRELOAD"),
-    *("CUBLAS", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32", "TORCH_BLAS_", "PYTORCH_TUNABLEOP_", "CUDA_LAUNCH_"),
-    "NEURON_CC_FLAGS",
 )
-# These name places, or differ from one process to the next.
+# Variables that end like these name places, differ from one process to the next, or are overridden by `threads`.
 NOT_TUNING = ("_NUM_THREADS", "_DIR", "_PATH", "_ROOT", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
 
 
 def versions(hardware: Hardware) -> dict[str, str]:
-    """Flopline's own is not among them: its source is hashed piece by piece, so an upgrade reruns what it changed."""
+    """Flopline's own version is left out. Its source is hashed piece by piece, so an upgrade reruns what it changed."""
     found = {"python": platform.python_version()}
-    for library in LIBRARIES + (CUDA_LIBRARIES if hardware.kind == "cuda" else ()):
+    for library in (*LIBRARIES, *devices.kinds()[hardware.kind].libraries):
         with suppress(metadata.PackageNotFoundError):
             found[library] = metadata.version(library)
-    return {**found, **hardware.facts.get("versions", {})}
+    return {**found, **hardware.sdk_versions}
 
 
-def environment() -> dict[str, str]:
-    # Results are shared, so of a path only the last part is kept.
+def tuning_variables(hardware: Hardware) -> dict[str, str]:
+    prefixes = (*TUNING_PREFIXES, *devices.kinds()[hardware.kind].tuning_variables)
+    # Results are shared with other people, so only the last part of a path is kept.
     return {
         name: ":".join(PurePath(part).name if part.startswith("/") else part for part in value.split(":"))
         for name, value in sorted(os.environ.items())
-        if name.startswith(TUNING_PREFIXES) and not name.endswith(NOT_TUNING)
+        if name.startswith(prefixes) and not name.endswith(NOT_TUNING)
     }

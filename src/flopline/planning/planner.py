@@ -1,134 +1,151 @@
-"""The plans themselves. Each holds all that its stage depends on, and nothing else."""
+"""Planning an operation's measurements. A plan holds all that they depend on, and nothing else."""
 
-import json
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter
+from filelock import FileLock
 
 from flopline import devices, storage
-from flopline.config.compose import Config
+from flopline.custom.cases import Settings as CustomSettings
 from flopline.devices import host
 from flopline.devices.hardware import Hardware
 from flopline.engine.compiling import compiler_versions
-from flopline.engine.job import Job, Kernel, Protocol
+from flopline.engine.estimate import estimate_seconds
+from flopline.engine.job import Candidate, Entry, Job, Workspace
+from flopline.engine.protocol import Protocol
 from flopline.errors import BadInput
-from flopline.families import problem_module, settings_type
-from flopline.families.gemm import family as shapes
-from flopline.families.gemm.cases import Settings as GemmSettings
-from flopline.families.sparse.cases import Settings as SparseSettings
-from flopline.families.sparse.datasets import layout
-from flopline.families.sparse.datasets.source import Source
+from flopline.families import built_in
 from flopline.operations.base import Case, FamilySettings, select_cases
-from flopline.planning import environment as fingerprint
-from flopline.planning.sources import Sources
+from flopline.operations.family import Context, Family, Kernel
+from flopline.planning import environment
+from flopline.planning.settings import Config, Section
 from flopline.schema import validate
+from flopline.sources import Sources
 
-P = TypeVar("P")
-
-MEASURING_CODE = ("flopline.engine.loop", "flopline.engine.server")
-
-
-@dataclass(frozen=True)
-class FetchPlan:
-    source: Source
-    selection: layout.Selection | None  # None if the collection is not needed
-    stamp: str | None = None
-    code: str = ""
+MEASURING_CODE = ("flopline.engine.session", "flopline.engine.server")
 
 
 @dataclass(frozen=True)
-class BenchPlan:
+class Plan:
+    """The pipeline stores these as JSON, and DVC reruns a stage when its plans change."""
+
     job: Job
+    kernels: tuple[Kernel, ...]
     settings: dict[str, Any]
     only: str | None
+    fetch: dict[str, Any] | None = None  # What the family must fetch before its cases can be listed.
 
     def family_settings(self) -> FamilySettings:
-        return validate(settings_type(self.job.family), self.settings, self.job.family)
+        schema = CustomSettings if "operation" in self.job.origin else built_in()[self.job.family].settings
+        return validate(schema, self.settings, self.job.family)
 
-    def cases(self, data: Path) -> list[Case]:
-        return select_cases(self.family_settings(), data, self.only)
+    def cases(self, data: Path | None = None) -> list[Case]:
+        """List the cases. `data` is the folder of fetched files. Without it, they are fetched into the user's cache."""
+        return select_cases(self.family_settings(), data or self._fetch_into_cache(), self.only)
 
+    def as_task(self, folders: Sequence[str], data: Path | None = None) -> "Task":
+        return Task(self, self.cases(data), Workspace(tuple(folders)))
 
-def plan_fetch(config: Config, sources: Sources) -> FetchPlan:
-    sparse = config.families["sparse"]
-    assert isinstance(sparse, SparseSettings)
-    selection, source = sparse.selection(), config.shared.dataset
-    if not selection:
-        return FetchPlan(Source(), None)
-    if sparse.needs_real and source.generated:
-        source = source.model_copy(update={"source": "dlmc"})
-    files = source.files(selection)
-    stamp = None if files is None else sources.data_digest(Path(source.source), files)
-    return FetchPlan(source, selection, stamp, sources.digest(["flopline.families.sparse.datasets.fetch"]))
+    def for_compiling(self) -> "Plan | None":
+        """Drop everything that only the timing depends on. Return None if no kernel loads a model."""
+        kernels = tuple(kernel for kernel in self.kernels if kernel.compiler)
+        if not kernels:
+            return None
+        job = replace(
+            self.job,
+            hardware=self.job.hardware.as_compile_target(),
+            threads=1,
+            versions=compiler_versions(self.job),
+            protocol=Protocol(),
+            environment={},
+            depends_on={"family": self.job.depends_on["family"]},
+        )
+        settings = {**self.settings, "kernels": [kernel.name for kernel in kernels]}
+        return replace(self, job=job, kernels=kernels, settings=settings)
 
-
-def plan_bench(
-    config: Config, family: str, sources: Sources, *, find_kernels: bool = True, hardware: Hardware | None = None
-) -> BenchPlan:
-    shared = config.shared
-    hardware = hardware or devices.find(shared.device, shared.neuron.target, shared.neuron.lnc)
-    settings = config.families[family].on(hardware.kind)
-    if isinstance(settings, GemmSettings):
-        settings = shapes.resolved(settings, hardware.kind, sources)
-    names = dict.fromkeys(settings.kernels)
-    job = Job(
-        family=family,
-        kernels=tuple(sources.kernel(family, name) if find_kernels else Kernel(name, "", "") for name in names),
-        hardware=hardware,
-        threads=shared.threads or host.usable_cores(),
-        protocol=shared.protocol,
-        options=settings.options,
-        search_steps=getattr(settings, "search", 0),
-        versions=fingerprint.versions(hardware),
-        environment=fingerprint.environment(),
-        depends_on={
-            "epoch": shared.epoch,
-            "measuring": sources.digest([*MEASURING_CODE, hardware.module]),
-            "family": sources.digest([problem_module(family)]),
-            **_matrices(config, settings, sources),
-        },
-    )
-    return BenchPlan(job, settings.model_dump(mode="json", exclude_none=True), shared.only)
+    def _fetch_into_cache(self) -> Path:
+        folder = storage.cache_folder() / "data" / storage.digest(self.fetch)
+        if self.fetch:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.with_suffix(".lock")):
+                if not folder.exists():
+                    built_in()[self.job.family].fetch(self.fetch, folder)
+        return folder
 
 
-def _matrices(config: Config, settings: FamilySettings, sources: Sources) -> dict[str, str]:
-    if not isinstance(settings, SparseSettings):
-        return {}
-    if not settings.matrices:
-        return {"matrices": storage.digest(dump(plan_fetch(config, sources)))}
-    place = Path(settings.matrices)
-    try:
-        return {"matrices": sources.data_digest(place, layout.matrix_files(place))}
-    except BadInput as error:
-        raise BadInput(f"sparse.matrices: {error}") from None
+@dataclass(frozen=True)
+class Task:
+    """A plan whose cases have been listed, so that it is ready to be measured."""
+
+    plan: Plan
+    cases: list[Case]
+    workspace: Workspace
+    family: Family | None = None  # `ab` needs it, to find each side's kernels.
+    out: Path | None = None
+    overrides: Sequence[str] = field(default=())  # The command line's, if it came from one.
+
+    @property
+    def job(self) -> Job:
+        return self.plan.job
+
+    def candidates(self) -> list[Candidate]:
+        return [Candidate(self.job, kernel, self.workspace) for kernel in self.plan.kernels]
+
+    def entries(self) -> Iterator[Entry]:
+        return (Entry(candidate, case) for candidate in self.candidates() for case in self.cases)
+
+    def estimate_seconds(self, case: Case) -> float:
+        """Estimate the time that measuring a case takes, over all its rounds and kernels."""
+        return estimate_seconds(self.job, case) * self.job.protocol.round_count * len(self.plan.kernels)
+
+    def with_job(self, **changes: Any) -> "Task":
+        return replace(self, plan=replace(self.plan, job=replace(self.job, **changes)))
 
 
-def plan_compile(bench: BenchPlan) -> BenchPlan | None:
-    """The same cases, without anything that only timing depends on; None if no kernel loads a model."""
-    job = bench.job
-    kernels = tuple(kernel for kernel in job.kernels if kernel.compiler)
-    if not kernels:
-        return None
-    reduced = replace(
-        job,
-        kernels=kernels,
-        hardware=job.hardware.as_target(),
-        threads=1,
-        versions=compiler_versions(job),
-        protocol=Protocol(),
-        environment={},
-        depends_on={"family": job.depends_on["family"]},
-    )
-    return BenchPlan(reduced, {**bench.settings, "kernels": [kernel.name for kernel in kernels]}, bench.only)
+@dataclass(frozen=True)
+class Planner:
+    sources: Sources
+    passed_kernels: Mapping[str, Kernel] = field(default_factory=dict)  # Callables from Python, by their names.
+    finds_kernels: bool = True  # `ab` finds them later for each side, as one may exist only in a revision.
+    in_process: bool = False  # Whether the cases are only checked in this process.
 
+    def plan(self, config: Config, section: Section, hardware: Hardware | None = None) -> Plan:
+        shared = config.shared
+        hardware = hardware or devices.find(shared.device, config.devices)
+        context = Context(hardware, self.sources, shared.protocol.timeout, self.in_process)
+        resolved = section.family.resolve(section.settings, context)
+        measuring = "" if self.in_process else self.sources.digest([*MEASURING_CODE, hardware.module])
+        job = Job(
+            family=resolved.name,
+            problem=resolved.problem,
+            hardware=hardware,
+            threads=shared.threads or host.usable_cores(),
+            protocol=shared.protocol,
+            options=resolved.settings.options,
+            versions=environment.versions(hardware),
+            environment=environment.tuning_variables(hardware),
+            depends_on={"epoch": shared.epoch, "measuring": measuring, **resolved.depends_on},
+            origin=resolved.origin,
+        )
+        names = dict.fromkeys(resolved.settings.kernels) if self.finds_kernels else {}
+        kernels = tuple(
+            self.passed_kernels.get(name) or section.family.find_kernel(name, self.sources) for name in names
+        )
+        settings = resolved.settings.model_dump(mode="json", exclude_none=True)
+        return Plan(job, kernels, settings, shared.only, resolved.fetch)
 
-def dump(plan: Any) -> Any:
-    return TypeAdapter(type(plan)).dump_python(plan, mode="json")
-
-
-def load(kind: type[P], file: Path) -> P:
-    if not file.exists():
-        raise BadInput(f"{file} is missing; run `dvc repro`, which plans first")
-    return TypeAdapter(kind).validate_python(json.loads(file.read_text(encoding="utf-8")))
+    def task(self, config: Config, hardware: Hardware | None = None) -> Task:
+        """Plan the family that `family` chooses, and list its cases."""
+        plan, shared = self.plan(config, config.chosen, hardware), config.shared
+        cases = plan.cases()
+        if not cases:
+            if examples := replace(plan, only=None).cases():
+                message = f"only={plan.only} matches no case of {plan.job.family}"
+                raise BadInput(f"{message}; their names look like {examples[0].name}")
+            raise BadInput(f"the {plan.job.family} preset has no case for {plan.job.hardware.kind}")
+        # The cases are dealt out in turn, so that every shard of a growing sweep gets a like share of the work.
+        number, count = map(int, (shared.shard or "1/1").split("/"))
+        out = Path(shared.out) if shared.out else None
+        return Task(plan, cases[number - 1 :: count], Workspace(self.sources.folders), config.chosen.family, out)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1]
-# A benchmark repository's files. A wheel carries them inside the package; a checkout has them beside src/.
+from flopline.sources import PACKAGE
+
+# The files that `flopline init` copies. A wheel carries them inside the package, and a checkout beside src/.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 
 
@@ -50,7 +51,7 @@ class Project:
 
     @property
     def outcome(self) -> Path:
-        """The failures of the last run, by name."""
+        """The file that names the failures of the last run."""
         return self.root / "build/outcome.txt"
 
     def plan(self, stage: str) -> Path:
@@ -59,11 +60,14 @@ class Project:
     def models(self, family: str) -> Path:
         return self.root / "build/compiled" / family
 
-    def raw(self, family: str) -> Path:
-        return self.root / "build/raw" / f"{family}.jsonl"
+    def raw(self, stage: str) -> Path:
+        return self.root / "build/raw" / f"{stage}.jsonl"
 
-    def journal(self, family: str) -> Path:
-        return self.root / "build/journal" / f"{family}.jsonl"
+    def raw_copies(self, stage: str) -> Path:
+        return self.root / "build/raw-copies" / stage
+
+    def journal(self, stage: str) -> Path:
+        return self.root / "build/journal" / f"{stage}.jsonl"
 
     def stamp(self, stage: str) -> Path:
         return self.root / "build/stamps" / f"{stage}.json"

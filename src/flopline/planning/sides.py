@@ -1,4 +1,4 @@
-"""What sets the two sides of `flopline ab` apart: a kernel, a revision, a Python or variables."""
+"""What sets the two sides of `ab` apart: a kernel, a revision, a Python or variables."""
 
 import json
 import os
@@ -6,17 +6,18 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from flopline import git
-from flopline.engine.job import Job, Kernel
-from flopline.engine.processes import Python, worker_environment
+from flopline.engine.job import Python, Workspace
 from flopline.errors import BadInput
-from flopline.planning import environment as fingerprint
-from flopline.planning.project import PACKAGE, Project
-from flopline.planning.sources import MissingKernel, Sources
+from flopline.operations.family import Kernel
+from flopline.planning.project import Project
+from flopline.sources import LIBRARIES, PACKAGE, Sources
 
 PROBE = """
 import json, platform
@@ -27,50 +28,64 @@ print(json.dumps({**found, "python": platform.python_version()}))
 
 
 @dataclass(frozen=True)
-class Setup:
+class SideRequest:
+    """One side as the user described it."""
+
+    name: str  # This is "base" or "new".
+    kernel: str | Kernel | None = None  # A name, a callable from Python, or None for the configured kernels.
+    revision: str | None = None
+    python: str | None = None
+    variables: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Side:
     """One side, ready to start workers."""
 
-    title: str
-    sources: Sources
-    python: Python | None
-    versions: dict[str, str]
-    variables: tuple[tuple[str, str], ...]
-    in_place_of: Path | None  # the working tree, if the code comes from a revision
+    request: SideRequest
+    workspace: Workspace
+    sources: Sources  # Its kernels are found here.
+    versions: dict[str, str]  # The versions that differ from this process's, because it has another Python.
+    commit: str | None = None  # This is set if its kernels come from a revision.
 
-    def environment(self, threads: int) -> dict[str, str]:
-        given = dict(self.variables)
-        merged = {**worker_environment(threads), **given}
-        return {name: value for name, value in merged.items() if given.get(name) != ""}
-
-    def kernel(self, family: str, name: str) -> Kernel:
-        kernel = self.sources.kernel(family, name)
-        file = self.sources.file_of(kernel)
-        installed = "site-packages" in file.parts or file.is_relative_to(PACKAGE)
-        if self.in_place_of and file.is_relative_to(self.in_place_of) and not installed:
-            raise MissingKernel(f"{family}.kernels: '{name}' is only in the working tree, not in {self.title}")
-        return kernel
-
-    def job(self, job: Job, kernel: Kernel) -> Job:
-        return replace(job, kernels=(kernel,), versions={**job.versions, **self.versions})
+    @property
+    def title(self) -> str:
+        request = self.request
+        revision = f"revision {request.revision}" if request.revision else None
+        return ", ".join(filter(None, [revision, request.python, *request.variables]))
 
 
-def set_up(
-    project: Project, scratch: Path, side: str, revision: str | None, python: str | None, variables: Sequence[str]
-) -> Setup:
-    """`side` is base or new. What it checks out or links goes below `scratch`."""
-    for variable in variables:
-        if not variable.partition("=")[0].isidentifier() or "=" not in variable:
-            raise BadInput(f"--{side}-env {variable}: write NAME=VALUE, or NAME= to unset it")
-    folders, tree = project.kernel_folders, None
-    if revision:
-        folders, tree = _aside(project, scratch / side, f"--{side}-rev", revision)
-    interpreter, versions = _interpreter(python, scratch, f"--{side}-python") if python else (None, {})
-    words = [f"revision {revision}" if revision else "", python or "", *variables]
-    pairs = tuple((name, value) for name, _, value in (variable.partition("=") for variable in variables))
-    return Setup(", ".join(filter(None, words)), Sources(folders), interpreter, versions, pairs, tree)
+@contextmanager
+def set_up(requests: Sequence[SideRequest], project: Project) -> Iterator[list[Side]]:
+    """Check out or link whatever the sides need, in a temporary folder that lasts as long as the block."""
+    with tempfile.TemporaryDirectory(prefix="flopline-ab-") as scratch:
+        yield [_side(request, project, Path(scratch).resolve()) for request in requests]
+
+
+def _side(request: SideRequest, project: Project, scratch: Path) -> Side:
+    flag, variables = f"--{request.name}", []
+    for variable in request.variables:
+        name, equals, value = variable.partition("=")
+        if not (name.isidentifier() and equals):
+            raise BadInput(f"{flag}-env {variable}: write NAME=VALUE, or NAME= to unset it")
+        variables.append((name, value))
+    sources = Sources(project.kernel_folders)
+    if request.revision:
+        sources = Sources(*_aside(project, scratch / request.name, f"{flag}-rev", request.revision))
+    python, versions = _interpreter(request.python, scratch, f"{flag}-python") if request.python else (None, {})
+    workspace = Workspace(
+        folders=tuple(project.kernel_folders),
+        python=python,
+        variables=tuple(variables),
+        revision_folders=sources.folders if sources.working_tree else (),
+        working_tree=str(sources.working_tree) if sources.working_tree else None,
+    )
+    commit = git.commit(sources.working_tree, request.revision) if sources.working_tree and request.revision else None
+    return Side(request, workspace, sources, versions, commit)
 
 
 def _aside(project: Project, target: Path, flag: str, revision: str) -> tuple[list[str], Path]:
+    """Check a revision out into `target`, and return its folders of modules and the working tree."""
     tree = git.top(Path.cwd())
     if not tree:
         raise BadInput(f"{flag} {revision}: this folder is not in a Git repository")
@@ -102,5 +117,5 @@ def _interpreter(given: str, scratch: Path, flag: str) -> tuple[Python, dict[str
         link.mkdir()
         (link / "flopline").symlink_to(PACKAGE)
     alike = theirs["python"].split(".")[:2] == [str(part) for part in sys.version_info[:2]]
-    versions = {name: theirs[name] for name in ("python", *fingerprint.LIBRARIES) if name in theirs}
+    versions = {name: theirs[name] for name in ("python", *LIBRARIES) if name in theirs}
     return Python(executable, (str(link),), tuple(site.getsitepackages()) if alike else ()), versions

@@ -18,12 +18,12 @@ MAX_COMMITS = 40
 
 
 def side_by_side(by_place: Mapping[str, Sequence[Result]]) -> list[dict[str, Any]]:
-    """For each family and kernel, every machine's typical rate over the cases that they all ran."""
+    """For each family and kernel, give every machine's typical rate over the cases that they all ran."""
     groups: dict[tuple[str, str], dict[str, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
     for place, results in by_place.items():
         for result in results:
             if result.seconds and result.flops:
-                groups[result.family, result.kernel][place][result.key[4]] = result
+                groups[result.family, result.kernel][place][result.identity.case] = result
     rows = []
     for (family, kernel), places in groups.items():
         common = set.intersection(*map(set, places.values())) if len(places) > 1 else set()
@@ -40,7 +40,7 @@ def side_by_side(by_place: Mapping[str, Sequence[Result]]) -> list[dict[str, Any
 
 
 def history(root: Path) -> list[dict[str, Any]]:
-    """Each family's score in the latest commits that changed it, and in the workspace."""
+    """List each family's score in the latest commits that changed it, and in the workspace."""
     if not git.commit(root, "HEAD"):
         return []
     log = git.run(root, "log", f"-{MAX_COMMITS}", "--first-parent", "--format=%H%x09%cs%x09%s", "--", SUMMARIES)
@@ -68,7 +68,7 @@ def history(root: Path) -> list[dict[str, Any]]:
 
 
 def _scores(content: bytes) -> list[dict[str, Any]]:
-    with suppress(ValueError, AttributeError, TypeError):  # such as a file with conflict markers
+    with suppress(ValueError, AttributeError, TypeError):  # The file may hold conflict markers, for example.
         return [
             {"family": family, "y": numbers["score"], "label": _label(numbers)}
             for family, numbers in json.loads(content).items()

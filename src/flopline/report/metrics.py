@@ -1,28 +1,40 @@
 """Writing one machine's files under metrics/. Other machines' files are left alone."""
 
+import csv
+import io
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from flopline import storage
-from flopline.display.tables import spreadsheet_text
+from flopline.display.findings import Findings
+from flopline.display.tables import marked, spreadsheet_text
 from flopline.errors import BadInput
-from flopline.report.frame import timed_frame
-from flopline.report.summary import HEADLINES, Numbers, summarise
+from flopline.families import DEFAULT_FAMILIES
+from flopline.report.by_family import findings_by_family
+from flopline.report.summary import summarise
 from flopline.results.record import Result, read_results, write_results
 from flopline.results.stored import merged
 
 PLOT_COLUMNS = ["panel", "series", "x", "gflops", "gb_per_s", "microseconds", "speedup"]
+# dvc.yaml has a plot for each default family, and one of this name for all other operations.
+OTHERS = "others"
+MERGED = ".merged.jsonl"
 
 
-def write(folder: Path, results: Sequence[Result], families: Sequence[str]) -> dict[str, Numbers]:
-    """Replace the pipeline's results of one machine."""
+def write(folder: Path, results: Sequence[Result]) -> dict[str, dict[str, Any]]:
+    """Replace the pipeline's results of one machine, and return its summary."""
     machine = results[0].machine
-    for family in families:
-        write_results(folder / "cases" / machine / f"{family}.jsonl", (r for r in results if r.family == family))
+    by_file = defaultdict(list)
+    for result in results:
+        by_file[folder / "cases" / machine / f"{storage.file_name(result.family)}.jsonl"].append(result)
+    for file, own in by_file.items():
+        write_results(file, own)
+    for file in (folder / "cases" / machine).glob("*.jsonl"):
+        if file not in by_file and not file.name.endswith(MERGED):
+            file.unlink()
     return _derive(folder, machine)
 
 
@@ -30,35 +42,61 @@ def add(folder: Path, results: Sequence[Result]) -> None:
     """Bring in results from elsewhere. They get files of their own, which the pipeline leaves alone."""
     groups = defaultdict(list)
     for result in results:
-        if not all(re.fullmatch(r"\w[\w.-]*", name) for name in (result.machine, result.family)):
-            raise BadInput(f"'{result.machine}' and '{result.family}' are not names that Flopline gives")
-        groups[result.machine, result.family].append(result)
+        if not re.fullmatch(r"\w[\w.-]*", result.machine):
+            raise BadInput(f"'{result.machine}' is not a name that Flopline gives to a machine")
+        groups[result.machine, storage.file_name(result.family)].append(result)
     for (machine, family), own in groups.items():
-        file = folder / "cases" / machine / f"{family}.merged.jsonl"
+        file = folder / "cases" / machine / f"{family}{MERGED}"
         write_results(file, merged([*(read_results(file) if file.exists() else []), *own]))
     for machine in {machine for machine, _ in groups}:
         _derive(folder, machine)
 
 
-def _derive(folder: Path, machine: str) -> dict[str, Numbers]:
+def _derive(folder: Path, machine: str) -> dict[str, dict[str, Any]]:
+    """Write a machine's plots and summary from its stored results."""
     results = merged([r for file in sorted((folder / "cases" / machine).glob("*.jsonl")) for r in read_results(file)])
-    frame = timed_frame(results)
-    for family in HEADLINES:
-        plot = folder / "plots" / family / f"{machine}.csv"
-        if len(frame) and len(rows := frame[frame.family == family]):
-            storage.write_text(plot, _plot_table(rows).to_csv(index=False, float_format="%.5g", lineterminator="\n"))
+    plots: dict[str, list[list[Any]]] = {name: [] for name in (*DEFAULT_FAMILIES, OTHERS)}
+    for family in findings_by_family(results):
+        has_own_plot = family.family in DEFAULT_FAMILIES and "operation" not in family.results[0].origin
+        plots[family.family if has_own_plot else OTHERS] += _plot_rows(
+            family, "" if has_own_plot else f"{family.family}: "
+        )
+    for name, rows in plots.items():
+        file = folder / "plots" / name / f"{machine}.csv"
+        if rows:
+            storage.write_text(file, _csv_text(sorted(rows, key=lambda row: row[:3])))
         else:
-            plot.unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
     summary = summarise(results)
     storage.write_json(folder / "summary" / f"{machine}.json", summary)
     return summary
 
 
-def _plot_table(rows: pd.DataFrame) -> pd.DataFrame:
-    panel = rows.sweep + rows.labels.map(lambda labels: f" ({labels})" if labels else "")
-    series = rows.kernel
-    for column in ("dtype", "variant", "threads"):
-        varies = rows.groupby("sweep")[column].transform("nunique") > 1
-        series = series.mask(varies, series + " " + rows[column])
-    panel, series = panel.map(spreadsheet_text), series.map(spreadsheet_text)
-    return rows.assign(panel=panel, series=series).sort_values(["panel", "series", "x"], kind="stable")[PLOT_COLUMNS]
+def _plot_rows(family: Findings, panel_prefix: str) -> Iterator[list[Any]]:
+    """Yield a row of PLOT_COLUMNS for each timed result. A series is named by whatever varies within its sweep."""
+    by_sweep = defaultdict(list)
+    for one in family.timed:
+        result = one.result
+        facts = (result.case["dtype"], family.plot_variant(result), f"threads={result.threads}")
+        by_sweep[result.sweep["name"] if result.sweep else "cases"].append((one, facts))
+    for sweep, members in by_sweep.items():
+        varies = [len(set(column)) > 1 for column in zip(*(facts for _, facts in members), strict=True)]
+        for one, facts in members:
+            result = one.result
+            series = [result.kernel, *(fact for fact, varied in zip(facts, varies, strict=True) if varied)]
+            yield [
+                spreadsheet_text(marked(panel_prefix + sweep, result.labels)),
+                spreadsheet_text(" ".join(series)),
+                result.sweep["x"] if result.sweep else result.flops,
+                one.flops_per_second / 1e9,
+                one.bytes_per_second / 1e9,
+                one.seconds * 1e6,
+                one.speedup,
+            ]
+
+
+def _csv_text(rows: Sequence[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    rounded = ([f"{cell:.5g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([PLOT_COLUMNS, *rounded])
+    return text.getvalue()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from flopline.display.tables import spreadsheet_text
+from flopline.report.by_family import speedups
 from flopline.results.record import Result
-from flopline.results.speedups import speedups
 
 COLUMNS = (
     *("machine", "family", "case", "kernel", "status", "marks", "time (us)", "spread (%)", "GFLOP/s", "GB/s"),
@@ -20,17 +20,23 @@ def table_rows(results: Sequence[Result]) -> list[list[Any]]:
 
 
 def _row(result: Result, gain: float | None) -> list[Any]:
-    seconds, roofline = result.seconds, result.roofline or {}
-    missed = ["missed its latency limit"] if result.status == "ok" and result.failed else []
+    seconds, roofline = result.seconds, result.roofline
+    marks = list(result.labels)
+    if result.drifting:
+        marks.append("drifting")
+    if result.status == "ok" and result.failed:
+        marks.append("missed its latency limit")
+    if tolerance := result.details.get("tolerance"):
+        marks.append(f"tolerance {tolerance:g}")
     cells = [
         *(result.place, result.family, f"{result.title} {result.job}".strip(), result.kernel, result.status),
-        ", ".join([*result.labels, *["drifting"] * result.drifting, *missed]),
+        ", ".join(marks),
         seconds and seconds * 1e6,
         100 * (result.interval[1] / result.interval[0] - 1) if result.interval and result.interval[0] else None,
-        *(seconds and amount / seconds / 1e9 for amount in (result.flops, result.bytes)),
+        *(amount / seconds / 1e9 if seconds and amount else None for amount in (result.flops, result.bytes)),
         gain,
         100 * roofline["share"] if roofline else None,
-        *(roofline.get("bound"), result.error, result.reason),
+        *(roofline["bound"] if roofline else None, result.error, result.reason),
     ]
     return [float(f"{cell:.4g}") if isinstance(cell, float) else cell for cell in cells]
 
@@ -39,4 +45,4 @@ def csv_text(rows: Sequence[Sequence[Any]]) -> str:
     out = io.StringIO()
     safe = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     csv.writer(out).writerows([COLUMNS, *safe])
-    return "\ufeff" + out.getvalue()  # by which a spreadsheet knows UTF-8
+    return "\ufeff" + out.getvalue()  # The byte-order mark tells a spreadsheet that this is UTF-8.

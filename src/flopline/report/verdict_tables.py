@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from flopline.display.tables import duration, printable, table_text
 from flopline.results.verdicts import REGRESSIONS, Verdict
 
-MAX_ROWS = 40  # of each harmless verdict; regressions are always listed
+MAX_ROWS = 40  # This limits the rows of each harmless verdict. Regressions are always listed.
 MAX_COMMANDS = 10
 
 
@@ -46,7 +46,7 @@ def markdown(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float
 
 
 def _code(words: str) -> str:
-    """A code span, in which neither markup nor a mention has any effect."""
+    """Wrap text in a Markdown code span, in which neither markup nor a mention has any effect."""
     fence = "`" * (1 + max(map(len, re.findall("`+", words)), default=0))
     return f"{fence} {printable(words)} {fence}" if words else ""
 

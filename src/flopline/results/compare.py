@@ -1,126 +1,109 @@
 """Judging two sets of stored results."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
 
-from flopline.report import settle
 from flopline.results import drift
-from flopline.results.record import Result
-from flopline.results.stored import Stored
-from flopline.results.verdicts import Verdict, Word, by_status
+from flopline.results.record import Identity, Result
+from flopline.results.verdicts import Outcome, Verdict, outcome_without_statistics, verdict_about
 
 Pair = tuple[Result | None, Result | None]
 
-# Times that differ in one of these measure different things.
-CONDITIONS = ("timer", "cache", "method")
-MAX_VALUES = 4  # shown for one difference
+MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
-def compare(base: Stored, new: Stored, threshold: float) -> list[Verdict]:
-    # A search tries other shapes each time, which are neither gained nor lost.
-    pairs = [
-        (b, n)
-        for b, n in match(base.results, new.results)
-        if (b and n) or not any(r and "searched" in r.labels for r in (b, n))
-    ]
-    timed = [(b, n) for b, n in pairs if b and n and not _without_statistics(b, n)]
-    judged = dict(zip((id(n) for _, n in timed), drift.judge(timed, threshold), strict=True))
-    measured = {(result.machine, result.device) for result in new.results}
-    verdicts = []
-    for old, now in pairs:
-        bounds: dict[str, Any] = {}
-        word: Word
-        if not (old and now):
-            word = "added" if now else "removed"
-            reason = None if now or (old and (old.machine, old.device) in measured) else "its machine has no results"
-        elif plain := _without_statistics(old, now):
-            word, reason = plain
-            bounds = {"ratio": now.seconds / old.seconds} if old.seconds and now.seconds else {}
-            bounds |= {"low": 1.0, "high": 1.0} if bounds and word == "same" else {}
+def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> list[tuple[Pair, Verdict]]:
+    """Match the results, and return each pair with its verdict."""
+    pairs = [pair for pair in match(base, new) if not _is_unmatched_search_result(pair)]
+    measured = {(result.machine, result.device) for result in new}
+    verdicts: dict[int, Verdict] = {}
+    timed: dict[int, tuple[Result, Result]] = {}
+    for index, (before, now) in enumerate(pairs):
+        if not before:
+            verdicts[index] = verdict_about(None, now, "added")
+        elif not now:
+            reason = None if (before.machine, before.device) in measured else "its machine has no results"
+            verdicts[index] = verdict_about(before, None, "removed", reason)
+        elif decided := _outcome_without_noise(before, now):
+            verdicts[index] = _with_plain_ratio(verdict_about(before, now, *decided))
         else:
-            found = judged[id(now)]
-            word, bounds = found.word, {**vars(found.interval), "details": {"machine_ratio": found.machine_ratio}}
-            reason = found.doubt if word == "unclear" else None
-        settles = old and now and word == "unclear" and bounds and old.machine == now.machine
-        command = settle.command(old, now, base.commit, new.commit) if old and now and settles else None
-        verdicts.append(_verdict(old, now, verdict=word, reason=reason, settle=command, **bounds))
-    return verdicts
+            timed[index] = before, now
+    for index, judgement in zip(timed, drift.judge(list(timed.values()), threshold), strict=True):
+        reason = judgement.doubt if judgement.outcome == "unclear" else None
+        verdict = verdict_about(*timed[index], judgement.outcome, reason)
+        verdicts[index] = replace(
+            verdict, **vars(judgement.interval), details={"machine_ratio": judgement.machine_ratio}
+        )
+    return [(pair, verdicts[index]) for index, pair in enumerate(pairs)]
 
 
-def _without_statistics(base: Result, new: Result) -> tuple[Word, str | None] | None:
-    """The verdict, if it does not depend on the noise."""
+def _is_unmatched_search_result(pair: Pair) -> bool:
+    """A search tries other shapes each time, so one that only a single run has is neither added nor removed."""
+    return not all(pair) and any(result and "searched" in result.labels for result in pair)
+
+
+def _outcome_without_noise(base: Result, new: Result) -> tuple[Outcome, str] | None:
     if base.machine != new.machine:
         return "unclear", f"measured on {base.machine}, then on {new.machine}: a plain ratio"
-    if base.status != "ok" or new.status != "ok":
-        return by_status((base.status, base.reason), (new.status, new.reason))
-    if new.failed != base.failed:
-        return ("broke", "it misses its latency limit") if new.failed else ("fixed", "it missed its latency limit")
+    if decided := outcome_without_statistics(base, new):
+        return decided
     if base == new:
         return "same", "not measured again"
-    for name in CONDITIONS:
-        if base.protocol.get(name) != new.protocol.get(name):
-            return "unclear", f"the {name} was {base.protocol.get(name)} and is {new.protocol.get(name)}"
+    if "operation" in new.origin and base.bytes != new.bytes:
+        return "unclear", f"the operation changed: its tensors held {base.bytes:,} bytes and hold {new.bytes:,}"
     if min(len(base.samples), len(new.samples)) < 2:
         return "unclear", "one round says nothing about the noise"
     return None
 
 
-def _verdict(base: Result | None, new: Result | None, **fields: Any) -> Verdict:
-    about = new or base
-    assert about
-    return Verdict(
-        **{name: getattr(about, name) for name in ("machine", "family", "case", "kernel", "threads", "job")},
-        name=about.title,
-        labels=about.labels,
-        base_seconds=base.seconds if base else None,
-        new_seconds=new.seconds if new else None,
-        **fields,
-    )
+def _with_plain_ratio(verdict: Verdict) -> Verdict:
+    if not (verdict.base_seconds and verdict.new_seconds):
+        return verdict
+    bound = 1.0 if verdict.verdict == "same" else None
+    return replace(verdict, ratio=verdict.new_seconds / verdict.base_seconds, low=bound, high=bound)
 
 
 def match(base: Sequence[Result], new: Sequence[Result]) -> list[Pair]:
-    """Like with like. What is then left over is matched across machines, if that can be done in only one way."""
-    keys = {id(result): result.key for result in (*base, *new)}
-    machines = [{result.machine for result in side} for side in (base, new)]
-    shared = machines[0] & machines[1]
+    """Pair results by their identity. Those that are left over are paired by ever fewer of its fields."""
+    shared_machines = {result.machine for result in base} & {result.machine for result in new}
 
-    def options(result: Result) -> str:
-        return json.dumps(result.options, sort_keys=True) if result.options else ""
+    def across_machines(result: Result, identity: Identity, *ignored: str) -> Hashable:
+        if result.machine in shared_machines:
+            return id(result)  # This matches no other result.
+        return identity.without("machine", "device", "options", "cache", *ignored)
 
-    def elsewhere(result: Result, *more: object) -> Hashable:
-        return id(result) if result.machine in shared else (keys[id(result)][3:], *more)
-
-    rules: list[Callable[[Result], Hashable]] = [
-        lambda r: (keys[id(r)], options(r), r.protocol.get("cache"), r.job, r.measured_at),
-        lambda r: (keys[id(r)], options(r), r.protocol.get("cache"), r.job),
-        lambda r: (keys[id(r)], options(r), r.protocol.get("cache")),
-        lambda r: (keys[id(r)], r.job),
-        lambda r: keys[id(r)],
-        lambda r: elsewhere(r, r.threads, r.job),
-        lambda r: elsewhere(r),
+    rules: list[Callable[[Result, Identity], Hashable]] = [
+        lambda result, identity: (identity, result.measured_at),
+        lambda _, identity: identity,
+        lambda _, identity: identity.without("job"),
+        lambda _, identity: identity.without("options", "cache"),
+        lambda _, identity: identity.without("options", "cache", "job"),
+        across_machines,
+        lambda result, identity: across_machines(result, identity, "threads", "job"),
     ]
+    identities = {id(result): result.identity for result in (*base, *new)}
     pairs: list[Pair] = []
     for rule in rules:
         if not (base and new):
             break
         waiting = defaultdict(list)
         for result in reversed(base):
-            waiting[rule(result)].append(result)
+            waiting[rule(result, identities[id(result)])].append(result)
         unmatched = []
         for result in new:
-            if rivals := waiting.get(rule(result)):
-                pairs.append((rivals.pop(), result))
+            if counterparts := waiting.get(rule(result, identities[id(result)])):
+                pairs.append((counterparts.pop(), result))
             else:
                 unmatched.append(result)
         base, new = [result for rest in waiting.values() for result in reversed(rest)], unmatched
-    # With no machine in common, a result that has no counterpart is no regression either.
-    return [*pairs, *((result, None) for result in base if shared), *((None, result) for result in new)]
+    # If the two sets have no machine in common, a base result without a counterpart was not removed.
+    removed = [(result, None) for result in base] if shared_machines else []
+    return [*pairs, *removed, *((None, result) for result in new)]
 
 
 def differences(base: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:
-    """What differed between the runs, other than the times."""
+    """List what differed between the runs, other than the times."""
     # Results that both sets hold were not measured again, so they say nothing about what changed.
     stamps = [{(r.machine, r.family, r.name, r.kernel, r.measured_at) for r in side} for side in (base, new)]
     fresh = [

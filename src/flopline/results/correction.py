@@ -1,4 +1,7 @@
-"""What the machine's state added to a time, judged by the yardsticks beside it. docs/verdicts.md has the method."""
+"""Estimates how much the machine's state added to a time, from the calibration loops ("yardsticks") run beside it.
+
+docs/verdicts.md describes the method.
+"""
 
 import math
 from collections import defaultdict
@@ -9,71 +12,73 @@ from typing import NamedTuple
 
 from flopline.results.record import Result
 
-Levels = dict[str, float]  # each yardstick's seconds when nothing disturbs it
+Levels = dict[str, float]  # This maps each calibration loop to its seconds on an undisturbed machine.
 
 
 class Sensitivity(NamedTuple):
-    """How a kernel's time follows the yardsticks. All of it is in logs."""
+    """How a kernel's log time depends on the log times of the calibration loops."""
 
-    gemm: float  # the power of that yardstick
+    gemm: float  # The kernel's time grows as the "gemm" loop's time to this power, and likewise for "scalar".
     scalar: float
-    error: float  # the share by which these two may be off for a given kernel
-    noise: float  # of a corrected time, as a share of its correction
-    handover: float = 0.0
+    error: float  # The two powers may be off by this share for a given kernel.
+    noise: float  # This is the noise of a corrected time, as a share of its correction.
+    handover: float = 0.0  # This is the power for core-to-core latency.
     handover_error: float = 0.0
 
 
-# Fitted to runs of identical code on a shared machine. The first of a pair is for a kernel that is busy
-# multiplying, and the second for a light one that is busy with anything else; its share of the roofline places it.
+# These were fitted to runs of identical code on a shared machine. The first of each pair is for a kernel that spends
+# its time multiplying, and the second for a light kernel that spends it on anything else. A kernel's share of the
+# roofline places it between the two.
 SHARES = (0.7, 0.15)
-ALONE = (Sensitivity(0.95, 0.0, 0.03, 0.1), Sensitivity(0.2, 0.85, 0.1, 0.16))
-IN_A_TEAM = (Sensitivity(0.9, 0.0, 0.05, 0.1, 0.11, 0.08), Sensitivity(0.45, 0.4, 0.4, 0.16, 0.18, 0.17))
+SINGLE_THREADED = (Sensitivity(0.95, 0.0, 0.03, 0.1), Sensitivity(0.2, 0.85, 0.1, 0.16))
+MULTITHREADED = (Sensitivity(0.9, 0.0, 0.05, 0.1, 0.11, 0.08), Sensitivity(0.45, 0.4, 0.4, 0.16, 0.18, 0.17))
 MEMORY_POWER = 0.4
-HANDOVER_SLACK = 0.55  # it moves this much without the cores having moved
+HANDOVER_SLACK = 0.55  # The log of the core-to-core latency varies this much even when the cores have not moved.
 ROUND_NOISE = 0.01
-SLOW_ROUND = 0.06  # disturbances only add time, so a round counts for less the more it lags the best
-QUIET_QUANTILES = {"handover": 0.25}  # two threads that share a core now and then hand over quicker still
+SLOW_ROUND = 0.06  # Disturbances only add time, so a round gets less weight the further it lags behind the best.
+# Core-to-core latency uses a higher quantile, because it is unusually low whenever two threads share a core.
+QUIET_QUANTILES = {"handover": 0.25}
 QUIET_QUANTILE = 0.05
 
 
 @dataclass(frozen=True)
-class Model:
-    lightness: float  # from 0 to 1
-    in_a_team: bool
+class DriftModel:
+    lightness: float  # This runs from 0 for a kernel near its arithmetic ceiling to 1 for one far below it.
+    multithreaded: bool
     follows: Sensitivity
-    powers: dict[str, float]  # empty without yardsticks
+    powers: dict[str, float]  # This is empty for results without calibration loops.
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of one result, in logs. The rounds that needed the least correcting count the most."""
+    """The drift estimate for one result, in log units. The rounds that needed the least correction weigh the most."""
 
-    slowness: float  # what the machine's state added to the typical time
-    variance: float  # of the corrected time, judged by the rounds
-    load: float  # the correction for the cores' speed in the rounds that count
-    distance: float  # between the cores in those rounds, beyond the usual
+    slowness: float  # The machine's state added this much to the typical time.
+    variance: float  # This is the variance of the corrected time, estimated from the rounds.
+    load: float  # This is the weighted mean of the correction for the cores' speed.
+    distance: float  # This is the weighted mean of the core-to-core latency beyond its usual range.
 
 
 def in_memory(result: Result) -> bool:
     return bool(result.roofline and result.roofline["bound"] == "memory")
 
 
-def model_of(*results: Result) -> Model:
-    """One for all these results of a case and a kernel."""
+def model_of(*results: Result) -> DriftModel:
+    """Return one drift model for all of these results, which belong to the same case and kernel."""
     shares = [r.roofline["share"] if r.roofline and r.roofline["bound"] == "arithmetic" else 0.0 for r in results]
     lightness = min(1.0, max(0.0, (SHARES[0] - max(shares)) / (SHARES[0] - SHARES[1])))
-    in_a_team = any("handover" in result.yardsticks for result in results)
-    ends = zip(*(IN_A_TEAM if in_a_team else ALONE), strict=True)
+    multithreaded = any("handover" in result.yardsticks for result in results)
+    ends = zip(*(MULTITHREADED if multithreaded else SINGLE_THREADED), strict=True)
     follows = Sensitivity(*(heavy + lightness * (light - heavy) for heavy, light in ends))
     shared, powers = set.intersection(*(set(result.yardsticks) for result in results)), {}
     if "clock" in shared:
         powers = {"clock": 0.0 if in_memory(results[-1]) else 1.0}
     elif shared >= {"gemm", "scalar"}:
         powers = {"gemm": MEMORY_POWER} if in_memory(results[-1]) else {"gemm": follows.gemm, "scalar": follows.scalar}
-    return Model(lightness, in_a_team, follows, powers)
+    return DriftModel(lightness, multithreaded, follows, powers)
 
 
-def estimate(result: Result, model: Model, quiet: Levels) -> Estimate:
+def estimate(result: Result, model: DriftModel, quiet: Levels) -> Estimate:
     times, follows = [math.log(max(median(samples), 1e-12)) for samples in result.samples], model.follows
     loads = [0.0] * len(times)
     for name, power in model.powers.items():
@@ -97,12 +102,12 @@ def estimate(result: Result, model: Model, quiet: Levels) -> Estimate:
 
 
 def quiet_levels(results: Sequence[Result]) -> dict[tuple[str, int], Levels]:
-    """For each machine and thread count."""
+    """Return the calibration loops' undisturbed times, for each machine and thread count."""
     seen: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         for name, rounds in result.yardsticks.items():
             seen[result.machine, result.threads][name] += rounds
     return {
-        place: {name: sorted(x)[int(QUIET_QUANTILES.get(name, QUIET_QUANTILE) * len(x))] for name, x in sticks.items()}
-        for place, sticks in seen.items()
+        place: {name: sorted(x)[int(QUIET_QUANTILES.get(name, QUIET_QUANTILE) * len(x))] for name, x in by_loop.items()}
+        for place, by_loop in seen.items()
     }

@@ -1,4 +1,4 @@
-"""Ratios between kernels."""
+"""Speed-ups of kernels over their family's baseline kernel."""
 
 from collections.abc import Hashable, Sequence
 from statistics import median
@@ -6,33 +6,32 @@ from typing import NamedTuple
 
 from flopline.results.record import Result
 
-BASELINES = {"sparse": "dense", "fp8": "unquantized", "mhc": "torch", "chain": "eager", "gemm": "torch"}
-
 
 class Speedup(NamedTuple):
+    """The median ratio of the rounds, with the lowest and the highest."""
+
     ratio: float
-    low: float  # of the rounds, in each of which the two took turns
+    low: float
     high: float
 
 
-def baselines(results: Sequence[Result]) -> list[Result | None]:
-    """For each result, its family's baseline on the same case, if the two were timed alike."""
+def baselines(results: Sequence[Result], baseline: str) -> list[Result | None]:
+    """For each result, find the baseline kernel's result on the same case, if the two were timed alike."""
 
     def setting(result: Result) -> Hashable:
-        return result.key[:-1], result.job, result.protocol.get("timer"), result.protocol.get("cache")
+        return result.identity.without("kernel", "options"), result.protocol.get("timer")
 
-    settings = [setting(result) for result in results]
-    found = {s: r for s, r in zip(settings, results, strict=True) if r.seconds and r.kernel == BASELINES.get(r.family)}
-    return [found.get(one) for one in settings]
+    found = {setting(result): result for result in results if result.seconds and result.kernel == baseline}
+    return [found.get(setting(result)) for result in results]
 
 
-def speedups(results: Sequence[Result]) -> list[float | None]:
-    pairs = zip(results, baselines(results), strict=True)
+def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:
+    pairs = zip(results, baselines(results, baseline), strict=True)
     return [speedup([result], [base]).ratio if base and result.seconds else None for result, base in pairs]
 
 
 def speedup(ours: Sequence[Result], theirs: Sequence[Result]) -> Speedup:
-    """Their total time over ours. It is taken round by round, so that the machine's drift between rounds cancels."""
+    """Divide their total time by ours. This is done round by round, so that the machine's drift cancels."""
     rounds = min(len(result.samples) for result in (*ours, *theirs))
     if rounds < 2:
         ratio = sum(result.seconds or 0 for result in theirs) / sum(result.seconds or 0 for result in ours)

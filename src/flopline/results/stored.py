@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flopline import git
 from flopline.errors import BadInput
-from flopline.results.record import Result, parse_results, read_results
+from flopline.results.record import Identity, Result, parse_results, read_results
 
 CASES = "metrics/cases"
 RESULTS = "results.jsonl"
@@ -17,11 +17,11 @@ RESULTS = "results.jsonl"
 class Stored:
     title: str
     results: list[Result]
-    commit: str | None = None  # if they were read from Git
+    commit: str | None = None  # Set if the results were read from Git.
 
 
 def load(given: str | None, root: Path) -> Stored:
-    """A file or a folder, or else a revision of the repository at `root`. None is that repository's workspace."""
+    """Read a file, a folder, or a revision of the repository at `root`. None stands for its workspace."""
     if given is None:
         if not (root / CASES).is_dir():
             raise BadInput(f"there is no {CASES} here; run `dvc repro` first, or name a folder of results")
@@ -34,13 +34,13 @@ def load(given: str | None, root: Path) -> Stored:
     if commit := git.commit(root, given):
         return Stored(given, _some(at_commit(root, commit), f"{CASES} of revision {given}"), commit)
     if path.is_dir():
-        unfinished = "; its run is unfinished, so run the same command again" * any(path.glob("journal*"))
+        unfinished = "; its run is unfinished, so run the same command again" if any(path.glob("journal*")) else ""
         raise BadInput(f"{given} holds no results{unfinished}")
     raise BadInput(f"{given} is neither a file, a folder nor a Git revision")
 
 
 def result_files(folder: Path) -> Iterator[Path]:
-    """Of a run's folder, a repository, any level of its metrics/, or a folder of runs' folders."""
+    """List the result files of a run's folder, a folder of those, a repository, or any level of its metrics/."""
     if (folder / RESULTS).is_file():
         yield folder / RESULTS
         return
@@ -56,10 +56,10 @@ def at_commit(root: Path, commit: str) -> list[Result]:
 
 
 def merged(results: Sequence[Result]) -> list[Result]:
-    """Each measurement once. Of two that differ in no setting, the newer stays."""
-    newest: dict[object, Result] = {}
+    """Keep one result of each identity, which is the newest."""
+    newest: dict[Identity, Result] = {}
     for result in results:
-        identity = (result.key, result.job, str(result.options), result.protocol.get("cache"))
+        identity = result.identity
         if identity not in newest or newest[identity].measured_at <= result.measured_at:
             newest[identity] = result
     return list(newest.values())

@@ -1,51 +1,73 @@
-"""The record of a comparison, whether it was measured live or judged from stored results."""
+"""The record of a comparison, and the rules that `ab` and `compare` share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, get_args
 
-from flopline.results.record import FAILURES, Status
+from flopline.errors import BadInput
+from flopline.results.record import FAILURES, Result, Status
 
-Word = Literal["broke", "slower", "removed", "unclear", "faster", "fixed", "added", "same"]
-WORST_FIRST: tuple[Word, ...] = ("broke", "slower", "removed", "unclear", "faster", "fixed", "added", "same")
+Outcome = Literal["broke", "slower", "removed", "unclear", "faster", "fixed", "added", "same"]
+WORST_FIRST = get_args(Outcome)
 REGRESSIONS = ("broke", "slower", "removed")
 
-FALSE_ALARM_RATE = 0.05  # the chance that a comparison of identical code calls any case faster or slower
+FALSE_ALARM_RATE = 0.05  # The chance allowed that a comparison of identical code calls any case faster or slower.
+
+# Two times that differ in one of these entries of `protocol` measure different things.
+CONDITIONS = ("timer", "cache", "method")
 
 
 @dataclass(frozen=True)
 class Interval:
-    """New time over base time."""
+    """The new time over the base time, with its confidence interval."""
 
     ratio: float
     low: float
     high: float
 
-    def word(self, threshold: float) -> Word:
-        """A change must both stand out from the noise and exceed the threshold."""
+    def outcome(self, threshold: float) -> Outcome:
+        """Call a change real only if it both stands out from the noise and exceeds the threshold."""
         if self.low >= 1 - threshold and self.high <= 1 + threshold:
             return "same"
         if self.low > 1 and self.ratio > 1 + threshold:
             return "slower"
-        return "faster" if self.high < 1 and self.ratio < 1 - threshold else "unclear"
+        if self.high < 1 and self.ratio < 1 - threshold:
+            return "faster"
+        return "unclear"
 
 
-def decide(narrow: Interval, wide: Interval, threshold: float) -> tuple[Word, Interval]:
-    """The verdict, and the interval that it rests on.
+def decide(narrow: Interval, wide: Interval, threshold: float) -> tuple[Outcome, Interval]:
+    """Return the outcome, and the confidence interval that it rests on.
 
-    An alarm in any one case is an alarm of the whole run, so it needs the wide interval, whose chance of missing
-    is split over all cases. `same` is a statement about one case, for which the narrow one is enough.
+    An alarm in any one case is an alarm of the whole run, so it needs the wide interval, which has a Bonferroni
+    correction for the number of cases. `same` is a statement about one case, for which the narrow one is enough.
     """
-    return ("same", narrow) if narrow.word(threshold) == "same" else (wide.word(threshold), wide)
+    if narrow.outcome(threshold) == "same":
+        return "same", narrow
+    return wide.outcome(threshold), wide
+
+
+class VerdictDetails(TypedDict, total=False):
+    machine_ratio: float  # From `compare`: how much longer the calibration loops took. The rest is from `ab`.
+    base_kernel: str
+    base_status: Status
+    new_status: Status
+    base_info: dict[str, Any]
+    new_info: dict[str, Any]
+    pairs: int
+    base_turns: list[list[float]]
+    new_turns: list[list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """How one case changed from the base side to the new side. Its attributes are the fields of its JSON."""
+
     machine: str
     family: str
     case: dict[str, Any]
     kernel: str
-    verdict: Word
+    verdict: Outcome
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -56,20 +78,70 @@ class Verdict:
     base_seconds: float | None = None
     new_seconds: float | None = None
     reason: str | None = None
-    settle: str | None = None  # the command that decides an unclear case
-    details: dict[str, Any] = field(default_factory=dict)
+    settle: str | None = None  # The `flopline ab` command that decides an unclear case.
+    details: VerdictDetails = field(default_factory=VerdictDetails)
 
 
-def by_status(base: tuple[Status, str | None], new: tuple[Status, str | None]) -> tuple[Word, str]:
-    """The verdict and its reason, when a side has no time. Each side is a status and its reason."""
-    before, now = (f"{status}: {reason}" if reason else status for status, reason in (base, new))
-    if new[0] == "ok":
+def verdict_about(base: Result | None, new: Result | None, outcome: Outcome, reason: str | None = None) -> Verdict:
+    """Build a verdict without a ratio. At least one side must have a result."""
+    about = new or base
+    assert about
+    return Verdict(
+        machine=about.machine,
+        family=about.family,
+        case=about.case,
+        kernel=about.kernel,
+        verdict=outcome,
+        name=about.title,
+        threads=about.threads,
+        labels=about.labels,
+        job=about.job,
+        base_seconds=base.seconds if base else None,
+        new_seconds=new.seconds if new else None,
+        reason=reason,
+    )
+
+
+def outcome_without_statistics(base: Result, new: Result) -> tuple[Outcome, str] | None:
+    """Return the outcome and its reason if a failure or unlike conditions decide it, whatever the times are."""
+    if base.status != "ok" or new.status != "ok":
+        return _outcome_by_status(base, new)
+    if new.failed != base.failed:
+        return ("broke", "it misses its latency limit") if new.failed else ("fixed", "it missed its latency limit")
+    for name in CONDITIONS:
+        if base.protocol.get(name) != new.protocol.get(name):
+            return "unclear", f"the {name} was {base.protocol.get(name)} and is {new.protocol.get(name)}"
+    return None
+
+
+def _outcome_by_status(base: Result, new: Result) -> tuple[Outcome, str]:
+    before, now = (f"{side.status}: {side.reason}" if side.reason else side.status for side in (base, new))
+    if new.status == "ok":
         return "fixed", f"was {before}"
-    if base[0] == "ok" or (new[0] in FAILURES and base[0] not in FAILURES):
+    if base.status == "ok" or (new.status in FAILURES and base.status not in FAILURES):
         return "broke", now
-    if new[0] in FAILURES or base[0] in FAILURES:
-        return "unclear", f"neither side has a time; was {base[0]}, now {now}"
+    if {base.status, new.status} & {*FAILURES, "unchecked"}:
+        return "unclear", f"neither side has a time; was {base.status}, now {now}"
     return "same", f"neither side can run; {now}"
+
+
+def read_threshold(given: str | float) -> float:
+    """Read 5%, 0.05 and 5 as the same share. Only 1 could be read either way, and nobody means 100%."""
+    text = str(given).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = -1
+    share = number / 100 if text.endswith("%") or number >= 1 else number
+    if not 0 <= share < 100:
+        raise BadInput(f"'{given}' is not a threshold; write 5% or 0.05")
+    return share
+
+
+def read_max_pairs(given: str | int) -> int:
+    if not (str(given).isdecimal() and 2 <= int(given) <= 10_000):
+        raise BadInput(f"the most pairs must be a whole number from 2 to 10000, not '{given}'")
+    return int(given)
 
 
 def worst_first(verdicts: Iterable[Verdict]) -> list[Verdict]:

@@ -4,9 +4,9 @@ from itertools import islice
 from pathlib import Path
 
 from flopline.errors import BadInput
-from flopline.families.gemm.cases import Shape
 from flopline.operations.base import MAX_CASES
 from flopline.schema import validate
+from flopline.workloads.shapes import Shape
 from flopline.workloads.table import Row, read_rows
 
 SIZES = ("m", "k", "n", "batch")

@@ -1,4 +1,4 @@
-"""CSV and TSV files as spreadsheets save them, and people type them."""
+"""Reads CSV and TSV files as spreadsheets save them and as people type them."""
 
 import csv
 import io
@@ -12,15 +12,15 @@ from typing import Any
 from flopline.errors import BadInput
 
 MAX_BYTES = 64 * 2**20
-HEADER_WITHIN = 100  # lines
+HEADER_WITHIN = 100  # The header must be within this many lines of the top.
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 DELIMITERS = ",;\t|"
 
 
 @dataclass(frozen=True)
 class Row:
-    place: str  # file and line
-    cells: dict[str, str]  # the wanted columns that are not empty
+    place: str  # This names the file and the line.
+    cells: dict[str, str]  # This holds the requested columns that are not empty.
     delimiter: str
 
     def refuse(self, problem: str) -> BadInput:
@@ -38,10 +38,12 @@ class Row:
             return int(re.sub(r"\D", "", re.sub(r"\.0{1,2}$", "", text)))
         if plain := re.fullmatch(r"(\d{1,30})([.,]0*)?", text):
             return int(plain[1])
-        # With fewer digits than this, the last ones are lost.
+        # Scientific notation is accepted only if it spells out every digit. Otherwise the last digits are lost.
         if (short := re.fullmatch(r"(\d)[.,](\d{1,15})E\+?(\d\d?)", text.upper())) and int(short[3]) == len(short[2]):
             return int(short[1] + short[2])
-        hint = "; a spreadsheet may have rounded it, so format the column as whole numbers" * ("E+" in text.upper())
+        hint = (
+            "; a spreadsheet may have rounded it, so format the column as whole numbers" if "E+" in text.upper() else ""
+        )
         raise self.refuse(f"{column} should be a whole number, not '{text[:40]}'{hint}")
 
     def number(self, column: str) -> float:
@@ -52,7 +54,7 @@ class Row:
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """The rows below the first line that names the required columns, in any order and letter case."""
+    """Yield the rows below the first line that names the required columns, in any order and letter case."""
     if not path.is_file():
         raise BadInput(f"{path} is not a file")
     if path.stat().st_size > MAX_BYTES:

@@ -1,4 +1,4 @@
-"""The threads that a kernel computes on: finding them, stilling all others, and sampling their cores' speed."""
+"""Finds the thread pool that a kernel computes in, parks all other pools, and samples the speed of its cores."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from flopline.devices.cpu.pools import Pool
 from flopline.devices.cpu.yardsticks import Yardsticks
 
-# Compiled on import, and so once for all the workers of a fork server.
+# The calibration loops are compiled on import, so that all the workers of a fork server share one compilation.
 YARDSTICKS = Yardsticks()
-UNKNOWN_SHARE = 0.3  # of the first thread's CPU time, beyond which other threads count as taking part
+# Other threads count as taking part in a kernel once their CPU time exceeds this share of the calling thread's.
+UNKNOWN_SHARE = 0.3
 
 
-class Team:
+class KernelThreads:
     def __init__(self, threads: int, openmp: Pool | None = None, openblas: Sequence[Pool] = ()) -> None:
         self.threads, self._openmp, self._openblas = threads, openmp, openblas
         self._pool: Pool | None = None
@@ -21,33 +22,36 @@ class Team:
 
     @contextmanager
     def finding(self) -> Iterator[None]:
-        """Around a kernel's first call."""
+        """Detect which thread pool the kernel uses. Wrap the kernel's first call in this context."""
         self._pool = self._openmp
-        self.still_others()
-        self._busy(self._openmp)  # forgets what its threads did before
+        self.park_other_pools()
+        self._busy(self._openmp)  # This clears the record of what the pool's threads did earlier.
         yield
         in_openmp = self._openmp if len(self._busy(self._openmp)) > 1 else None
         self._pool = next((pool for pool in self._openblas if pool.started()), in_openmp)
 
-    def still_others(self) -> None:
-        """After the checker's own work, whose idle threads would spin into the kernel's time."""
+    def park_other_pools(self) -> None:
+        """Park the pools that the kernel does not use, so that threads started by a check do not spin during timing."""
         for pool in (self._openmp, *self._openblas):
             if pool and pool is not self._pool:
                 pool.rest()
         self._since = self._cpu_seconds()
 
     def yardsticks(self) -> dict[str, float]:
-        """Of the slowest core, as a call is over only when its last thread is."""
+        """Return each calibration loop's time on the slowest core, since a call ends only when its last thread does."""
         cores = self._busy(self._pool)
-        if len(cores) == 1:  # only the first call used the pool
+        if len(cores) == 1:  # Only the kernel's first call used the pool.
             self._pool = None
-            self.still_others()
+            self.park_other_pools()
         cores = cores if self._pool else [YARDSTICKS.here()]
         self._sampled = len(cores)
         return {name: max(core[name] for core in cores) for name in cores[0]}
 
     def size(self) -> int | None:
-        """None if the kernel computes in a pool of its own, whose cores the yardsticks do not reach."""
+        """Return the number of threads that were sampled.
+
+        Return None if the kernel computes in a thread pool of its own, whose cores the calibration loops cannot reach.
+        """
         own, others = (now - then for now, then in zip(self._cpu_seconds(), self._since, strict=True))
         return None if not self._pool and others > UNKNOWN_SHARE * own else self._sampled
 

@@ -1,4 +1,4 @@
-"""Fixed loops in machine code: for the CPU's ceilings, and as yardsticks of its speed at the moment.
+"""Fixed loops in machine code, which measure the CPU's ceilings and calibrate for its current speed.
 
 They are written as LLVM instructions and not optimised, so no library's upgrade changes what they execute.
 """
@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from llvmlite import binding
 
-CHAINS = 12  # independent sums: enough to hide an FMA's latency on two ports, and they fit 16 registers
+CHAINS = 12  # This many independent sums hide an FMA's latency on two ports, and still fit in 16 registers.
 READ_VECTORS = 8
 LINE_BYTES = 64
 PREFETCH_BYTES = 1024
 
-# Runs `body` for %step from 0 to %steps, %repeats times over. The carried values end in volatile stores, so
-# that none of the work can be dropped.
+# This function runs `body` for %step from 0 to %steps, and does so %repeats times. The loop-carried values end in
+# volatile stores, so that the compiler cannot drop any of the work.
 TEMPLATE = """
 {declarations}
 define void @entry(ptr %data, i64 %steps, i64 %repeats) {{
@@ -52,10 +52,10 @@ done:
 
 @dataclass(frozen=True)
 class Loop:
-    run: Callable[[int, int, int], None]  # (address of the data, steps, repeats); it releases the GIL
-    stride_bytes: int  # of data that a step moves on by
+    run: Callable[[int, int, int], None]  # It takes (data address, steps, repeats) and releases the GIL.
+    stride_bytes: int  # Each step advances this far through the data.
     flops_per_step: int
-    engine: object  # owns the code
+    engine: object  # This reference keeps the machine code alive.
 
 
 @cache
@@ -75,13 +75,13 @@ def has_16_bit_arithmetic() -> bool:
 
 
 def filled(size: int) -> tuple[object, int]:
-    """A buffer for the loops and its aligned address. Its values are ordinary ones as float32 and as float64."""
+    """Return a buffer for the loops and its aligned address. Its values are normal both as float32 and float64."""
     data = np.full(size // 4 + 16, 1e-3, np.float32)
     return data, -(-data.ctypes.data // 64) * 64
 
 
 def _build(kind: str, starts: list[str], body: list[str], stride: int, flops: int = 0, declarations: str = "") -> Loop:
-    """The body turns each carried value %v<i>, of type `kind`, into %n<i>."""
+    """Compile a loop whose body turns each loop-carried value %v<i>, of type `kind`, into its next value %n<i>."""
     carried = range(len(starts))
     text = TEMPLATE.format(
         declarations=declarations,
@@ -98,7 +98,7 @@ def _build(kind: str, starts: list[str], body: list[str], stride: int, flops: in
 
 
 def machine_code(text: str) -> tuple[object, int]:
-    """What owns the code, and the address of its function `entry`."""
+    """Compile LLVM IR, and return the engine that owns the code and the address of the function `entry`."""
     features = _features().flatten()
     machine = binding.Target.from_default_triple().create_target_machine(binding.get_host_cpu_name(), features)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
@@ -113,11 +113,11 @@ def _load(name: str, kind: str, offset: int) -> str:
 
 @cache
 def multiply_add(dtype: str, bits: int) -> Loop:
-    """The inner loop of a GEMM: each step reads two vectors and adds their product to twelve sums."""
+    """Build a peak-FLOP/s loop: each step reads two vectors and adds their product to twelve sums, as a GEMM does."""
     scalar, width = {"float32": ("float", 32), "float64": ("double", 64)}[dtype]
     lanes = bits // width
     kind, intrinsic = f"<{lanes} x {scalar}>", f"@llvm.fmuladd.v{lanes}f{width}"
-    # Unlike starts, or the twelve sums would be merged into one.
+    # The starting values differ, or the compiler would merge the twelve sums into one.
     starts = ["<" + ", ".join([f"{scalar} {i}.0"] * lanes) + ">" for i in range(CHAINS)]
     body = [_load("a", kind, 0), _load("b", kind, bits // 8)]
     body += [f"%n{i} = call {kind} {intrinsic}({kind} %a, {kind} %b, {kind} %v{i})" for i in range(CHAINS)]
@@ -127,7 +127,7 @@ def multiply_add(dtype: str, bits: int) -> Loop:
 
 @cache
 def outer_product(bits: int) -> Loop:
-    """A float32 GEMM's innermost loop: two vectors times six broadcast numbers, added to twelve sums."""
+    """Build a float32 GEMM's innermost loop: two vectors times six broadcast numbers, added to twelve sums."""
     lanes = bits // 32
     kind, intrinsic = f"<{lanes} x float>", f"@llvm.fmuladd.v{lanes}f32"
     body = [_load(f"b{j}", kind, j * bits // 8) for j in range(2)]
@@ -155,7 +155,7 @@ def read() -> Loop:
 
 @cache
 def copy(distance: int) -> Loop:
-    """Writes what it reads `distance` bytes on, past the caches. The data must be aligned."""
+    """Build a loop that copies aligned data to `distance` bytes further on, with stores that bypass the caches."""
     size = vector_bits() // 8
     kind = f"<{size // 8} x i64>"
     body = [f"%ahead = getelementptr i8, ptr %here, i64 {PREFETCH_BYTES}"]
@@ -172,13 +172,13 @@ def copy(distance: int) -> Loop:
 
 @cache
 def chase() -> Loop:
-    """Each step reads the offset of the next read."""
+    """Build a pointer-chasing loop, in which each step reads the offset of the next read."""
     return _build("i64", ["0"], ["%at = getelementptr i8, ptr %data, i64 %v0", "%n0 = load volatile i64, ptr %at"], 0)
 
 
 @cache
 def scalar() -> Loop:
-    """Loads and integer arithmetic, many to a cycle, as in an interpreter or a sparse kernel."""
+    """Build a loop of loads and integer arithmetic, several per cycle, as in an interpreter or a sparse kernel."""
     body = [
         f"{_load(f'a{i}', 'i64', 8 * i)}\n%s{i} = add i64 %v{i}, %a{i}\n%n{i} = xor i64 %s{i}, %step" for i in range(8)
     ]

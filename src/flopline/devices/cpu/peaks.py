@@ -1,4 +1,4 @@
-"""Measuring a CPU's ceilings, inside a worker. Each is the best of many short tries, spread over time."""
+"""Measures a CPU's ceilings inside a worker. Each ceiling is the best of many short trials, spread over time."""
 
 import os
 import time
@@ -16,14 +16,14 @@ from flopline.devices.cpu import loops
 
 PASSES = 8
 TRY_SECONDS = 0.004
-SMALLEST_SET = 2**14  # a thread's
+SMALLEST_SET = 2**14  # This is the smallest working set of one thread, in bytes.
 MIN_MEMORY_SET = 2**28
 LIBRARY_SIDE = 1024
 
-Work = Callable[[int], object]  # given the thread's number
+Work = Callable[[int], object]  # The argument is the thread's number.
 
 
-class Team:
+class PinnedThreads:
     """Threads that start a piece of work together, each on a core of its own."""
 
     def __init__(self, pool: ThreadPoolExecutor, threads: int) -> None:
@@ -32,17 +32,17 @@ class Team:
         self.places = [[cpu] for cpu in allowed] if len(allowed) == threads else [[]] * threads
 
     def seconds(self, work: Work) -> tuple[float, float]:
-        """From the first start to the last end; and the quickest thread's own time."""
+        """Run `work` on all threads. Return the time from first start to last end, and the fastest thread's time."""
         together = Barrier(self.threads)
 
-        def member(number: int) -> tuple[float, float]:
+        def run_thread(number: int) -> tuple[float, float]:
             with cores.visiting(self.places[number]):
                 together.wait()
                 start = time.perf_counter()
                 work(number)
                 return start, time.perf_counter()
 
-        spans = list(self.pool.map(member, range(self.threads)))
+        spans = list(self.pool.map(run_thread, range(self.threads)))
         return max(end for _, end in spans) - min(start for start, _ in spans), min(b - a for a, b in spans)
 
 
@@ -50,18 +50,18 @@ def measure(threads: int, cache_bytes: int) -> Ceilings:
     memory_set = min(max(MIN_MEMORY_SET, 8 * cache_bytes), host.available_memory_bytes() // 4)
     share = max(SMALLEST_SET, memory_set // threads // 4096 * 4096)
     with ThreadPoolExecutor(threads) as pool:
-        team = Team(pool, threads)
+        pinned = PinnedThreads(pool, threads)
         # Each thread touches its own buffer first, which puts it on that thread's memory node.
         buffers: dict[int, tuple[object, int]] = {}
-        team.seconds(lambda number: buffers.update({number: loops.filled(share)}))
+        pinned.seconds(lambda number: buffers.update({number: loops.filled(share)}))
         addresses = [buffers[number][1] for number in range(threads)]
         sizes = [SMALLEST_SET * 4**i for i in range(12) if SMALLEST_SET * 4**i * threads <= cache_bytes] + [share]
-        found = _one_pass(team, addresses, sizes)
+        found = _one_pass(pinned, addresses, sizes)
         for _ in range(PASSES - 1):
-            found = found.best_of(_one_pass(team, addresses, sizes))
+            found = found.best_of(_one_pass(pinned, addresses, sizes))
     rates, limits = dict(found.flops_per_second), dict(found.hard_limits)
     for narrow in ("float16", "bfloat16"):
-        # Any CPU can widen the operands. One with 16-bit instructions may do better, by an unknown factor.
+        # Any CPU can widen the operands to float32. One with 16-bit instructions may be faster, by an unknown factor.
         rates[narrow] = max(rates["float32"], _library_rate(narrow) if loops.has_16_bit_arithmetic() else 0.0)
     rates["float8"] = max(rates.values())
     if not loops.has_16_bit_arithmetic():
@@ -69,21 +69,21 @@ def measure(threads: int, cache_bytes: int) -> Ceilings:
     return Ceilings(rates, found.bandwidths, found.call_seconds, limits)
 
 
-def _one_pass(team: Team, addresses: list[int], sizes: list[int]) -> Ceilings:
+def _one_pass(pinned: PinnedThreads, addresses: list[int], sizes: list[int]) -> Ceilings:
     def passes_per_second(loop: loops.Loop, size: int, guessed_bytes_per_second: float) -> tuple[float, float]:
         repeats = max(1, round(TRY_SECONDS * guessed_bytes_per_second / size))
-        spans = team.seconds(lambda number: loop.run(addresses[number], size // loop.stride_bytes, repeats))
-        return team.threads * repeats / spans[0], team.threads * repeats / spans[1]
+        spans = pinned.seconds(lambda number: loop.run(addresses[number], size // loop.stride_bytes, repeats))
+        return pinned.threads * repeats / spans[0], pinned.threads * repeats / spans[1]
 
     rates, limits = {}, {}
     for dtype in ("float32", "float64"):
         loop = loops.multiply_add(dtype, loops.vector_bits())
         flops = SMALLEST_SET // loop.stride_bytes * loop.flops_per_step
         tries = [passes_per_second(loop, SMALLEST_SET, 16e9) for _ in range(PASSES // 2)]
-        together, as_the_quickest = map(max, zip(*tries, strict=True))
-        rates[dtype], limits[dtype] = together * flops, as_the_quickest * flops
-    bandwidths = [[size * team.threads, size * passes_per_second(loops.read(), size, 80e9)[0]] for size in sizes]
-    # Many memories move more when reads and writes are mixed. The copy's size is beyond any cache.
+        together, at_fastest_thread_rate = map(max, zip(*tries, strict=True))
+        rates[dtype], limits[dtype] = together * flops, at_fastest_thread_rate * flops
+    bandwidths = [[size * pinned.threads, size * passes_per_second(loops.read(), size, 80e9)[0]] for size in sizes]
+    # Many memory systems reach a higher bandwidth when reads and writes are mixed. The copy is larger than any cache.
     half = sizes[-1] // 2
     bandwidths[-1][1] = max(bandwidths[-1][1], 2 * half * passes_per_second(loops.copy(half), half, 0)[0])
     one = torch.ones(1, 1)
@@ -95,6 +95,6 @@ def _library_rate(dtype: str) -> float:
         operand = torch.randn(side, side).to(getattr(torch, dtype))
         return min(timeit.repeat(partial(torch.nn.functional.linear, operand, operand), number=1, repeat=tries))
 
-    # Without the instructions for this very type, a large product would take seconds.
+    # Without native instructions for this type, a large product would take seconds.
     side = LIBRARY_SIDE if seconds(LIBRARY_SIDE // 4, 3) < 0.002 else LIBRARY_SIDE // 4
     return 2 * side**3 / seconds(side, PASSES)

@@ -1,6 +1,6 @@
-"""The thread pools that a kernel may compute in: OpenMP's, as torch, MKL and numba do, and OpenBLAS's.
+"""The thread pools that a kernel may compute in: OpenMP's (used by torch, MKL and numba) and OpenBLAS's.
 
-A pool's idle threads spin for milliseconds. Those that the kernel does not use would take cores from it.
+A pool's idle threads spin for milliseconds, so a pool that the kernel does not use would take cores from it.
 """
 
 import ctypes
@@ -16,13 +16,15 @@ OMP_PAUSE_SOFT = 1
 
 @dataclass(frozen=True)
 class Pool:
-    run: Callable[[int, int], object]  # has every thread call the C function at an address, with one pointer
-    rest: Callable[[], object]  # ends or stills the threads; they are back when next needed
+    # `run(address, pointer)` makes every thread call the C function at that address, with the pointer as its argument.
+    run: Callable[[int, int], object]
+    rest: Callable[[], object]  # This ends or parks the threads. They come back when they are next needed.
     started: Callable[[], bool] = lambda: True
 
 
 def openmp(threads: int) -> Pool | None:
-    library = ctypes.CDLL(torch._C.__file__)  # finds the runtime that torch is linked to. All have GNU's entry point.
+    # Loading torch's library finds the OpenMP runtime that it links to. Every runtime has GNU's entry point.
+    library = ctypes.CDLL(torch._C.__file__)
     if not (hasattr(library, "GOMP_parallel") and hasattr(library, "omp_pause_resource_all")):
         return None
     library.GOMP_parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
@@ -31,10 +33,13 @@ def openmp(threads: int) -> Pool | None:
         library.GOMP_parallel(function, argument, threads, 0)
 
     def put_to_sleep() -> None:
-        """In LLVM's and Intel's runtimes, paused threads still spin for their block time, by default 0.2 s."""
+        """Put the threads to sleep. In LLVM's and Intel's runtimes, a pause leaves them spinning for their block time.
+
+        The block time is 0.2 s by default.
+        """
         before = library.kmp_get_blocktime()
         library.kmp_set_blocktime(0)
-        run(library.omp_get_thread_num, 0)  # any harmless function
+        run(library.omp_get_thread_num, 0)  # Any harmless function will do.
         library.kmp_set_blocktime(before)
 
     pause = partial(library.omp_pause_resource_all, OMP_PAUSE_SOFT)
@@ -42,7 +47,7 @@ def openmp(threads: int) -> Pool | None:
 
 
 def openblas(controllers: Iterable[Any], threads: int) -> Iterator[Pool]:
-    """Among threadpoolctl's controllers. NumPy and SciPy each bring a copy."""
+    """Yield a pool for each OpenBLAS among threadpoolctl's controllers. NumPy and SciPy each bring their own copy."""
     needed = ("gotoblas_pthread", "blas_thread_shutdown_", "blas_server_avail")
     for one in controllers:
         if one.info().get("threading_layer") == "pthreads" and all(hasattr(one.dynlib, name) for name in needed):

@@ -1,4 +1,4 @@
-"""The CPU, inside a worker."""
+"""The CPU device, as a worker process uses it."""
 
 import math
 import resource
@@ -16,11 +16,12 @@ from flopline.devices import cores, host
 from flopline.devices.base import Device, Readings
 from flopline.devices.ceilings import Ceilings
 from flopline.devices.cpu import peaks, pools, yardsticks
-from flopline.devices.cpu.kernel_threads import Team
+from flopline.devices.cpu.kernel_threads import KernelThreads
 from flopline.errors import Unsupported
 
-MEMORY_SHARE = 0.9  # of what is available, beyond which a worker's allocations fail
-LIMIT_SECONDS = 0.5  # for which that limit stands; working it out takes longer than a small case
+MEMORY_SHARE = 0.9  # A worker's allocations fail beyond this share of the available memory.
+# The memory limit is reused for this long, because computing it takes longer than a small case does.
+LIMIT_SECONDS = 0.5
 
 
 class Runtime(Device):
@@ -31,11 +32,11 @@ class Runtime(Device):
         return ThreadpoolController()
 
     @cached_property
-    def _team(self) -> Team:
+    def _kernel_threads(self) -> KernelThreads:
         if self.threads == 1:
-            return Team(1)
+            return KernelThreads(1)
         openblas = pools.openblas(self._pools.lib_controllers, self.threads)
-        return Team(self.threads, pools.openmp(self.threads), list(openblas))
+        return KernelThreads(self.threads, pools.openmp(self.threads), list(openblas))
 
     @cached_property
     def _sweep(self) -> torch.Tensor:
@@ -44,9 +45,10 @@ class Runtime(Device):
     def configure(self, dtype: str) -> None:
         if dtype == "tf32":
             raise Unsupported("a CPU has no TF32 arithmetic; use float32, or device=cuda")
+
+    def limit_memory(self) -> None:
         if sys.platform == "linux" and self.clock() > self._limited_at + LIMIT_SECONDS:
             self._limited_at = self.clock()
-            # An allocation that is too large then fails in this worker, before the machine runs short.
             limit = psutil.Process().memory_info().data + int(MEMORY_SHARE * host.available_memory_bytes())
             _, hard = resource.getrlimit(resource.RLIMIT_DATA)
             resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
@@ -56,35 +58,35 @@ class Runtime(Device):
         self._busy_threads: int | None = None
 
     def before_stop(self) -> None:
-        # Threads that wake together may land on one core, and lose milliseconds until the scheduler parts them.
+        # Threads that wake together may land on one core, and lose milliseconds until the scheduler separates them.
         if self.threads > 1 and len(cpus := cores.allowed()) > 1:
             self._cpus = cpus
             cores.spread_threads(cpus)
 
     def after_stop(self) -> None:
-        # Once awake they are left free, as a kernel's own threads may need any of the cores.
+        # Once the threads are awake they are unpinned, because a kernel's own threads may need any of the cores.
         if self._cpus:
             cores.free_threads(self._cpus)
 
     def synchronize(self) -> None:
-        """A call on the CPU is complete when it returns."""
+        """Do nothing, because a call on the CPU is complete when it returns."""
 
     def evict_cache(self) -> None:
-        # Every thread takes part, so each core's own caches are emptied too.
+        # Every thread takes part in the sum, so each core's private caches are flushed too.
         self._sweep.sum()
-        self._team.still_others()
+        self._kernel_threads.park_other_pools()
 
     def first_call(self) -> AbstractContextManager[None]:
-        return self._team.finding()
+        return self._kernel_threads.finding()
 
-    def settle(self) -> None:
-        self._team.still_others()
+    def park_idle_threads(self) -> None:
+        self._kernel_threads.park_other_pools()
 
     def yardsticks(self) -> dict[str, float]:
-        return self._team.yardsticks()
+        return self._kernel_threads.yardsticks()
 
     def after_turn(self) -> None:
-        self._busy_threads = self._team.size()
+        self._busy_threads = self._kernel_threads.size()
 
     def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
         return Readings({"busy_threads": self._busy_threads})

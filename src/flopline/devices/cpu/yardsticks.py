@@ -1,8 +1,11 @@
-"""How fast the cores under some threads are right now, by fixed loops that no library's upgrade changes.
+"""Calibration loops ("yardsticks") that measure how fast the cores under a kernel's threads are right now.
 
-A shared core slows a GEMM and scalar code by different amounts, so there is a loop of each kind. A third reads
-what another thread has just written, which takes several times as long when a host moves the two apart. Stored
-results are compared through them: a change to what they execute needs new names.
+The loops are fixed machine code, so no library upgrade changes them. Sharing a core slows a GEMM and scalar code by
+different amounts, so there is a loop of each kind: "gemm" and "scalar". A third, "handover", measures core-to-core
+latency by reading what another thread has just written. That takes several times as long when a host moves the two
+threads apart.
+
+Stored results are compared through these loops, so a change to what a loop executes needs a new name for it.
 """
 
 import ctypes
@@ -20,14 +23,16 @@ from flopline.devices.cpu import loops
 
 DATA_BYTES = 2**14
 LINKS = 64
-LINK_WORDS = (4096 + 64) // 8  # a page apart, so that no prefetcher fetches the next, and in different cache sets
-ALL_FLAGS = -1  # the C library masks it with FE_ALL_EXCEPT
-# The words of a thread's record. Each loop has two timespecs, for its start and its end.
+# The links of the pointer chain lie a page apart, so that no prefetcher fetches the next one, and in different cache
+# sets.
+LINK_WORDS = (4096 + 64) // 8
+ALL_FLAGS = -1  # The C library masks this with FE_ALL_EXCEPT.
+# These index the 64-bit words of a thread's record. From TIMES on, each loop has two timespecs: its start and its end.
 IDENTITY, FLAGS, TIMES = range(3)
 RECORD_WORDS = 16
 
-# Every thread times itself, which leaves out a pool's own delays. A raised floating-point flag shows that the
-# thread has computed since it was last here, and not only waited. The first record only counts the others.
+# Every thread times itself, which leaves out the thread pool's own delays. A raised floating-point flag shows that the
+# thread has computed, and not only waited, since the last probe. The first record is only a counter of the others.
 PROBE = """
 define void @entry(ptr %records) {{
   %flags = call i32 {fetestexcept}(i32 {all_flags})
@@ -47,7 +52,8 @@ define void @entry(ptr %records) {{
 RUN = "call void {loop}(ptr {data}, i64 {steps}, i64 {repeats})"
 STAMP = "call i32 {clock}(i32 {monotonic}, ptr %word{word})"
 
-Launch = Callable[[int, int], object]  # has some threads, this one among them, call a C function with a pointer
+# A launcher makes some threads, including the calling one, call a C function with a pointer.
+Launch = Callable[[int, int], object]
 
 
 class Plan(NamedTuple):
@@ -61,9 +67,10 @@ class Yardsticks:
     def __init__(self) -> None:
         self._data, address = loops.filled(DATA_BYTES)
         self._chain = np.zeros((LINKS, LINK_WORDS), np.int64)
-        order = np.random.RandomState(0).permutation(LINKS)  # this generator's stream is fixed for good
+        # NumPy guarantees that this generator's stream never changes.
+        order = np.random.RandomState(0).permutation(LINKS)
         self._links = self._chain.strides[0] * np.roll(order, -1)[np.argsort(order)]
-        self._plans = {  # the first two take some 50 us
+        self._plans = {  # The first two loops take about 50 us each.
             "gemm": Plan(loops.outer_product(min(256, loops.vector_bits())), address, 128, 160),
             "scalar": Plan(loops.scalar(), address, 256, 100),
             "handover": Plan(loops.chase(), self._chain.ctypes.data, LINKS, 1),
@@ -78,7 +85,8 @@ class Yardsticks:
         for index, plan in enumerate(self._plans.values()):
             run = partial(RUN.format, loop=_constant(plan.loop.run), data=_constant(plan.data), steps=plan.steps)
             if plan.repeats > 1:
-                lines.append(run(repeats=plan.repeats // 8))  # brings the code and the data back into the cache
+                # This warm-up brings the code and the data back into the cache.
+                lines.append(run(repeats=plan.repeats // 8))
             lines += [stamp(word=TIMES + 4 * index), run(repeats=plan.repeats), stamp(word=TIMES + 4 * index + 2)]
         return PROBE.format(
             **{name: _constant(self._system[name]) for name in ("fetestexcept", "feclearexcept", "pthread_self")},
@@ -89,15 +97,15 @@ class Yardsticks:
         )
 
     def here(self) -> dict[str, float]:
-        """The seconds that the loops take on the calling thread's core."""
+        """Return the seconds that the single-thread loops take on the calling thread's core."""
         [seconds] = self.of_busy_threads(lambda _, records: self._call(records), 1)
         return {name: value for name, value in seconds.items() if name != "handover"}
 
     def of_busy_threads(self, launch: Launch, threads: int) -> list[dict[str, float]]:
-        """The same for this thread, and for each of the others that has computed since it was last asked."""
+        """Return the loops' seconds for this thread, and for each other thread that computed since the last probe."""
         records = np.zeros((1 + threads, RECORD_WORDS), np.uint64)
         self._chain[:, 0] = self._links
-        self._system.feclearexcept(ALL_FLAGS)  # a thread that starts now inherits the flags
+        self._system.feclearexcept(ALL_FLAGS)  # A thread that starts now inherits this thread's flags.
         launch(self._address, records.ctypes.data)
         busy = [row for row in records[1:].tolist() if row[FLAGS] or row[IDENTITY] == threading.get_ident()]
         return [{name: _seconds(*row[TIMES + 4 * i :][:4]) for i, name in enumerate(self._plans)} for row in busy]
@@ -112,7 +120,7 @@ def _seconds(start: int, start_ns: int, end: int, end_ns: int) -> float:
 
 
 def waited_seconds() -> float:
-    """How long this process's threads have waited for a core. The loops are too short to notice that."""
+    """Return how long this process's threads have waited for a core. The calibration loops are too short to see it."""
     nanoseconds = 0
     for file in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError):

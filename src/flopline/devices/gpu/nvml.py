@@ -1,11 +1,11 @@
-"""A card's sensors, through NVML. Only its queries are called: nothing here changes a setting."""
+"""Reads a GPU's sensors through NVML. It only makes queries, and never changes a setting."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-# The bits of nvmlClocksEventReasons that lower the clock under load.
+# These are the bits of nvmlClocksEventReasons that lower the clock under load.
 THROTTLING = {0x4: "power cap", 0x8: "hardware", 0x20: "temperature", 0x40: "temperature", 0x80: "power brake"}
 SM_CLOCK, MEMORY_CLOCK, GPU_TEMPERATURE = 1, 2, 0
 
@@ -19,7 +19,7 @@ class Moment:
 
 
 class Sensors:
-    """A sensor that the card, the driver or the installation lacks reads as None."""
+    """The sensors of one GPU. A sensor that the GPU, the driver or the installation lacks reads as None."""
 
     def __init__(self, uuid: str) -> None:
         self._library: Any = None
@@ -33,7 +33,7 @@ class Sensors:
     def __bool__(self) -> bool:
         return self._library is not None
 
-    def _ask(self, name: str, *arguments: int) -> Any:
+    def _query(self, name: str, *arguments: int) -> Any:
         query: Callable[..., Any] | None = getattr(self._library, f"nvmlDeviceGet{name}", None)
         if query:
             with suppress(self._library.NVMLError):
@@ -41,17 +41,17 @@ class Sensors:
         return None
 
     def now(self) -> Moment:
-        reasons = self._ask("CurrentClocksEventReasons") or self._ask("CurrentClocksThrottleReasons") or 0
+        reasons = self._query("CurrentClocksEventReasons") or self._query("CurrentClocksThrottleReasons") or 0
         return Moment(
-            self._ask("ClockInfo", SM_CLOCK),
-            self._ask("ClockInfo", MEMORY_CLOCK),
-            self._ask("Temperature", GPU_TEMPERATURE),
+            self._query("ClockInfo", SM_CLOCK),
+            self._query("ClockInfo", MEMORY_CLOCK),
+            self._query("Temperature", GPU_TEMPERATURE),
             frozenset(name for bit, name in THROTTLING.items() if reasons & bit),
         )
 
     def joules(self) -> float | None:
-        millijoules = self._ask("TotalEnergyConsumption")
+        millijoules = self._query("TotalEnergyConsumption")
         return None if millijoules is None else float(millijoules) / 1000
 
     def processes(self) -> list[int]:
-        return [process.pid for process in self._ask("ComputeRunningProcesses") or []]
+        return [process.pid for process in self._query("ComputeRunningProcesses") or []]

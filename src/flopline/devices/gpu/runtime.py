@@ -1,4 +1,4 @@
-"""An NVIDIA card, inside a worker."""
+"""The NVIDIA GPU device, as a worker process uses it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,30 +16,32 @@ from flopline.errors import Unsupported, WrongOutput
 
 Call = Callable[[], Any]
 
-MIN_FLUSH_BYTES = 2**28  # as in triton.testing.do_bench. Zeroing it also keeps the card busy while a call is queued
-HEAD_START_CYCLES = 400_000  # some 0.2 ms in which the card waits and the host queues
-GRAPH_BELOW_SECONDS = 1e-3  # longer calls hide their own launches
-GRAPH_CALLS = 10  # in one graph of a warm block, as each replay has a gap of its own
-STRAY_SECONDS = 2e-4  # waiting longer than this for the rest of the card means work on another stream
-ENERGY_SECONDS = 1.0  # the counter moves only every 20 to 100 ms
+# This is the size that triton.testing.do_bench flushes. Zeroing it also keeps the GPU busy while a call is queued.
+MIN_FLUSH_BYTES = 2**28
+HEAD_START_CYCLES = 400_000  # The GPU waits for about 0.2 ms while the host queues the calls.
+GRAPH_BELOW_SECONDS = 1e-3  # Longer calls hide their own launch overhead, so they need no CUDA graph.
+GRAPH_CALLS = 10  # With a warm cache, one graph holds this many calls, because each replay adds a gap of its own.
+STRAY_SECONDS = 2e-4  # If the GPU is still busy this long after the end event, the kernel has work on another stream.
+ENERGY_SECONDS = 1.0  # The energy counter advances only every 20 to 100 ms.
 FIRST_WITH_TF32 = 8
 CEILING_SIDE = 8192
 
 
 class Runtime(Device):
     timer = "cuda_events"
+    out_of_memory_messages = (*Device.out_of_memory_messages, "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
 
     def open(self) -> None:
         if not torch.cuda.is_available():
-            raise Unsupported("torch cannot use the card; its CUDA version may be newer than the driver's")
+            raise Unsupported("torch cannot use the GPU; its CUDA version may be newer than the driver's")
         torch.cuda.set_device(self.hardware.device)
-        self._graphs: dict[int, tuple[Any, Any]] = {}  # by calls: the graph and its last output
-        self._moments: list[nvml.Moment] = []
+        self._graphs: dict[int, tuple[Any, Any]] = {}  # This maps a number of calls to their graph and its last output.
+        self._sensor_samples: list[nvml.Moment] = []
         self._flushed = False
 
     @cached_property
     def _sensors(self) -> nvml.Sensors:
-        return nvml.Sensors(nvidia.cards()[int(self.hardware.device.partition(":")[2])].uuid)
+        return nvml.Sensors(nvidia.uuid_of(self.hardware))
 
     @cached_property
     def _flush(self) -> Tensor:
@@ -48,13 +50,13 @@ class Runtime(Device):
 
     def configure(self, dtype: str) -> None:
         if dtype in ("tf32", "bfloat16") and self.hardware.facts["capability"][0] < FIRST_WITH_TF32:
-            raise Unsupported(f"this card has no {dtype} arithmetic, which came with Ampere; use float16 or float32")
+            raise Unsupported(f"this GPU has no {dtype} arithmetic, which came with Ampere; use float16 or float32")
         torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
         self.release()
 
     def release(self) -> None:
-        self._graphs, self._moments = {}, []
-        torch.cuda.empty_cache()  # a rival's process cannot use what this one's allocator keeps
+        self._graphs, self._sensor_samples = {}, []
+        torch.cuda.empty_cache()  # A competing kernel's process cannot use memory that this allocator keeps.
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -65,7 +67,7 @@ class Runtime(Device):
 
     def download(self, output: Tensor) -> Tensor:
         if output.device.type != self.place.type:
-            raise WrongOutput(f"the output is on {output.device}, not on the card")
+            raise WrongOutput(f"the output is on {output.device}, not on the GPU")
         return output
 
     def describe(self) -> dict[str, Any]:
@@ -75,15 +77,19 @@ class Runtime(Device):
             "cuda": torch.version.cuda,
         }
 
-    def adopt(self, call: Call, *, singly: bool) -> None:
+    def prepare_timing(self, call: Call, *, one_call_per_sample: bool) -> None:
         self._graphs = {}
-        if self.time(call, 1)[0] < GRAPH_BELOW_SECONDS and self._never_waits(call):
+        if self.time(call, 1)[0] < GRAPH_BELOW_SECONDS and self._runs_without_sync(call):
             # A capture fails if the call does anything else that a graph cannot hold.
             with suppress(RuntimeError):
-                self._graphs = {count: self._capture(call, count) for count in ([1] if singly else [GRAPH_CALLS, 1])}
+                counts = [1] if one_call_per_sample else [GRAPH_CALLS, 1]
+                self._graphs = {count: self._capture(call, count) for count in counts}
 
-    def _never_waits(self, call: Call) -> bool:
-        """Asked first, as a failed capture can leave a library in a bad state."""
+    def _runs_without_sync(self, call: Call) -> bool:
+        """Return whether the call runs without synchronising with the host.
+
+        This is tested before capturing a graph, because a failed capture can leave a library in a bad state.
+        """
         torch.cuda.set_sync_debug_mode("error")
         try:
             call()
@@ -97,11 +103,11 @@ class Runtime(Device):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            call()  # libraries set up their workspace for a stream on first use
+            call()  # Libraries set up their workspace for a stream on first use.
             with torch.cuda.graph(graph, stream=stream):
                 for _ in range(count):
                     output = call()
-        graph.replay()  # the first one uploads it
+        graph.replay()  # The first replay uploads the graph.
         self.synchronize()
         return graph, output
 
@@ -127,26 +133,28 @@ class Runtime(Device):
                 graph.replay()
                 output = its_output
         for _ in range(calls):
-            output = None  # so that the call can have its memory again
+            output = None  # Drop the last output, so that the call can reuse its memory.
             output = call()
         return output
 
     def after_turn(self) -> None:
-        self._moments.append(self._sensors.now())
+        self._sensor_samples.append(self._sensors.now())
 
     def readings(self, call: Call, budget_seconds: float) -> Readings:
         if not self._sensors:
             return Readings({"sensors": "unavailable; they need nvidia-ml-py, from Flopline's `cuda` extra"})
-        details: dict[str, Any] = {"throttled": sorted({name for moment in self._moments for name in moment.throttled})}
+        details: dict[str, Any] = {
+            "throttled": sorted({name for sample in self._sensor_samples for name in sample.throttled})
+        }
         for name in ("sm_clock_mhz", "memory_clock_mhz", "temperature_c"):
-            if values := [value for moment in self._moments if (value := getattr(moment, name))]:
+            if values := [value for sample in self._sensor_samples if (value := getattr(sample, name))]:
                 details[name] = median_low(values)
         if budget_seconds >= ENERGY_SECONDS and (joules := self._joules(call)):
             details["joules"] = joules
         return Readings(details, {"clock": 1e-6 / details["sm_clock_mhz"]} if "sm_clock_mhz" in details else {})
 
     def _joules(self, call: Call) -> float | None:
-        """Of the whole card, for calls back to back: a flush between them would be counted too."""
+        """Return the whole GPU's energy per call. The calls run back to back, as a cache flush would count too."""
         block = max(1, int(ENERGY_SECONDS / 20 / max(self.time(call, 1)[0], 1e-6)))
         before, end, calls = self._sensors.joules(), self.clock() + ENERGY_SECONDS, 0
         while before is not None and self.clock() < end:
@@ -156,7 +164,7 @@ class Runtime(Device):
         return None if before is None or after is None else (after - before) / calls
 
     def ceilings(self) -> Ceilings:
-        """By the libraries' best cases, so a hand-tuned kernel may pass them by a little."""
+        """Measure the ceilings with the libraries' best cases. A hand-tuned kernel may exceed them slightly."""
         rates = {}
         for dtype in ("float64", "float32", "tf32", "float16", "bfloat16", "float8"):
             with suppress(Unsupported, RuntimeError):
@@ -168,12 +176,12 @@ class Runtime(Device):
         return Ceilings(rates, bandwidths, self._copy_seconds(4), limits)
 
     def _best_seconds(self, call: Call, calls: int) -> float:
-        self.adopt(call, singly=False)
+        self.prepare_timing(call, one_call_per_sample=False)
         return min(self.time(call, calls)[0] for _ in range(5)) / calls
 
     def _copy_seconds(self, size: int) -> float:
         source = torch.ones(size // 4, device=self.place)
-        # Multiplied, because a plain copy may go to the copy engine, which is not what kernels use.
+        # This multiplies, because a plain copy may go to the copy engine, which kernels do not use.
         return self._best_seconds(partial(torch.mul, source, 2, out=torch.empty_like(source)), GRAPH_CALLS)
 
     def _best_rate(self, dtype: str) -> float:

@@ -1,4 +1,4 @@
-"""AWS Neuron's chips and SDK, found without importing the SDK into this process."""
+"""Finds AWS Neuron chips and the Neuron SDK, without importing the SDK into this process."""
 
 import json
 import os
@@ -13,13 +13,14 @@ from typing import Any
 
 from flopline import storage
 from flopline.devices import host
-from flopline.devices.gpu import datasheets
 from flopline.devices.hardware import Absent, Hardware, label
+from flopline.devices.neuron import datasheets
 
 TOOLS = "/opt/aws/neuron/bin"
 PROBE_SECONDS = 300
+COMPILE_TIMEOUT_SECONDS = 4 * 3600  # Neuron's compiler takes minutes for the published chain.
 GENERATIONS = {"gen2": "trn1", "gen3": "trn2", "gen4": "trn3"}
-BY_GIBIBYTES = {32: "trn1", 96: "trn2", 144: "trn3"}  # of a chip's memory. Inf2 has Trn1's cores
+BY_GIBIBYTES = {32: "trn1", 96: "trn2", 144: "trn3"}  # The keys are a chip's memory. Inf2 has the same cores as Trn1.
 ONE_PHYSICAL_CORE = ("inf2", "trn1", "trn1n")
 
 INSTALL = (
@@ -27,7 +28,7 @@ INSTALL = (
     "'.[neuron]'` in Flopline's folder; add 'torch-neuronx<2.10' for the traced SDK, which Inf2 and Trn1 need"
 )
 
-# Two products share one name, and PyPI's package of that name only raises an error.
+# The traced and the native SDK share one package name, and PyPI's package of that name only raises an error.
 PROBE = """
 import json
 from importlib import import_module, metadata
@@ -54,7 +55,7 @@ print("\\n" + json.dumps({"state": state, "problem": problem, "versions": {k: v 
 
 @dataclass(frozen=True)
 class Sdk:
-    state: str  # absent, placeholder, broken, traced or native
+    state: str  # This is "absent", "placeholder", "broken", "traced" or "native".
     problem: str = ""
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -77,7 +78,7 @@ def sdk() -> Sdk:
     specs = [find_spec(module) for module in ("torch_neuronx", "neuronxcc", "nki", "torch")]
     if not specs[0]:
         return Sdk("absent")
-    # Importing it takes many seconds, so a good answer is kept until one of the packages changes.
+    # Importing the SDK takes many seconds, so a successful probe is cached until one of the packages changes.
     stamp = storage.stat_digest(Path(spec.origin) for spec in specs if spec and spec.origin)
     kept = storage.cache_folder() / "neuron" / f"sdk-{stamp}.json"
     with suppress(FileNotFoundError, ValueError, TypeError):
@@ -97,12 +98,12 @@ def sdk() -> Sdk:
 
 
 def tool_path() -> str:
-    """The tracer looks for its compiler on the path, and AWS installs the tools off it."""
+    """Return a PATH that includes Neuron's tools. The tracer looks for its compiler there, but AWS does not add it."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath), TOOLS])
 
 
 def chips() -> list[dict[str, Any]]:
-    """As `neuron-ls` lists them."""
+    """Return the chips that `neuron-ls` lists."""
     if program := shutil.which("neuron-ls", path=tool_path()):
         with suppress(subprocess.SubprocessError, ValueError, TypeError):
             listed = subprocess.run([program, "--json-output"], capture_output=True, timeout=60, check=True)
@@ -117,7 +118,7 @@ def _target(chip: dict[str, Any]) -> str | None:
 
 
 def find(target: str | None, lnc: int | None) -> Hardware:
-    """Given a target, it is found without a chip too, for compiling."""
+    """Describe the Neuron device. With a `target` this works without a chip too, so that a host can compile only."""
     present, software = chips(), sdk()
     if not software.usable:
         raise Absent(f"{'a chip is here, but' if present else 'no chip is here, and'} {software}", seen=bool(present))
@@ -143,6 +144,7 @@ def find(target: str | None, lnc: int | None) -> Hardware:
         module=f"flopline.devices.neuron.{software.state}",
         cache_bytes=0,
         exclusive=True,
+        compile_timeout_seconds=COMPILE_TIMEOUT_SECONDS,
         peaks=datasheets.NEURON[target].peaks(lnc),
         facts={"sdk": software.state, "target": target, "lnc": lnc, "versions": software.versions},
     )

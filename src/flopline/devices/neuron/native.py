@@ -29,7 +29,7 @@ class Runtime(Neuron):
     def download(self, output: Tensor) -> Tensor:
         return output.cpu()
 
-    def adopt(self, call: Callable[[], Any], *, singly: bool) -> None:
+    def prepare_timing(self, call: Callable[[], Any], *, one_call_per_sample: bool) -> None:
         self.sdk.clear_op_tracking()
         call()
         self.synchronize()

@@ -1,4 +1,4 @@
-"""What the two Neuron SDKs share, inside a worker. Operands and references stay on the host, which has float64."""
+"""Worker code that both Neuron SDKs share. Operands and references stay on the host, which has float64."""
 
 import os
 from functools import cached_property
@@ -8,18 +8,17 @@ import torch
 
 from flopline.devices.base import Device
 from flopline.devices.ceilings import Ceilings
-from flopline.devices.gpu import datasheets
-from flopline.devices.neuron import aws
+from flopline.devices.neuron import aws, datasheets
 from flopline.errors import Unsupported
 
-EXECUTION_SECONDS = "600"  # the runtime's own default may be as short as 2
+EXECUTION_SECONDS = "600"  # The runtime's own default timeout may be as short as 2 seconds.
 
 
 class Neuron(Device):
-    remote = True
+    times_transfers = True
 
     def open(self) -> None:
-        """The runtime reads these once, when it is first used."""
+        """Set the environment variables that the Neuron runtime reads once, on first use, and import the SDK."""
         facts = self.hardware.facts
         self.cores = _visible_cores()
         os.environ.setdefault("NEURON_RT_EXEC_TIMEOUT", EXECUTION_SECONDS)
@@ -27,9 +26,9 @@ class Neuron(Device):
             PATH=aws.tool_path(),
             NEURON_PLATFORM_TARGET_OVERRIDE=facts["target"].removesuffix("n"),
             NEURON_LOGICAL_NC_CONFIG=str(facts["lnc"]),
-            NEURON_RT_VISIBLE_CORES=str(self.cores[0]),  # or the process would reserve them all
+            NEURON_RT_VISIBLE_CORES=str(self.cores[0]),  # Otherwise the process would reserve every core.
         )
-        # Also makes a saved trace's types known to torch.jit.load.
+        # This import also makes a saved trace's types known to torch.jit.load.
         import torch_neuronx
 
         self.sdk: Any = torch_neuronx
@@ -46,7 +45,7 @@ class Neuron(Device):
         if dtype == "float64":
             raise Unsupported("Neuron would compute float64 as float32; use float32")
 
-    def claim(self) -> None:
+    def require_hardware(self) -> None:
         if not self._has_chip:
             raise Unsupported("this host has no Neuron chip, so it can only compile; measure on one that has")
 
@@ -62,7 +61,7 @@ class Neuron(Device):
 
 
 def _visible_cores() -> list[int]:
-    """Every chip has at least two logical cores."""
+    """Return the logical cores that this process may use. The default is two, which every chip has."""
     given = os.environ.get("NEURON_RT_VISIBLE_CORES") or f"0-{int(os.environ.get('NEURON_RT_NUM_CORES') or 2) - 1}"
     ranges = [[int(end) for end in part.split("-")] for part in given.split(",")]
     return [core for ends in ranges for core in range(ends[0], ends[-1] + 1)]

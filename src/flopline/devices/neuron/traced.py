@@ -15,26 +15,29 @@ import torch
 from flopline.devices.neuron.runtime import Neuron
 from flopline.errors import Unsupported
 
-PROFILED_CALLS = 10  # as in the original; each is a run of the profiler
+PROFILED_CALLS = 10  # The original benchmark uses this count too. Each call is one run of the profiler.
 WARM_UP_EXECUTIONS = 5
 
 
 class Runtime(Neuron):
     def synchronize(self) -> None:
-        """Nothing is ever queued."""
+        """Do nothing, because calls block and nothing is ever queued."""
 
-    def accept(self, call: Callable[[], Any]) -> None:
+    def validate_call(self, call: Callable[[], Any]) -> None:
         if not getattr(call, "info", {}).get("traced"):
             raise Unsupported(
                 "under the traced SDK this kernel would run on the CPU; the native SDK (Neuron 2.33 and later) "
                 "runs torch's own operators"
             )
 
-    def adopt(self, call: Callable[[], Any], *, singly: bool) -> None:
-        """A call's own time includes both transfers. One that names its binary is timed by the profiler."""
+    def prepare_timing(self, call: Callable[[], Any], *, one_call_per_sample: bool) -> None:
+        """Choose the timer: the profiler if the call names its binary (NEFF), and otherwise the host's clock.
+
+        The host's clock includes the transfers to and from the device.
+        """
         self._profiled = hasattr(call, "neff")
         self.timer = "neuron_profile" if self._profiled else "host_clock"
-        self.single_calls = PROFILED_CALLS if self._profiled else None
+        self.profiled_calls = PROFILED_CALLS if self._profiled else None
         if self._profiled and not shutil.which("neuron-explorer"):
             raise Unsupported("device time needs neuron-explorer; install AWS's package aws-neuronx-tools")
         if self._profiled and len(self.cores) < 2:
@@ -50,7 +53,7 @@ class Runtime(Neuron):
         with tempfile.TemporaryDirectory() as folder:
             given = []
             for index, tensor in enumerate(inputs):
-                # As integers of the same width, since .npy has no name for the narrow floats.
+                # Tensors are saved as integers of the same width, since .npy has no types for the narrow floats.
                 bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32}[tensor.element_size()]
                 np.save(Path(folder, f"input{index}.npy"), tensor.contiguous().view(bits).numpy())
                 given += [f"input{index}", f"input{index}.npy"]
@@ -58,11 +61,12 @@ class Runtime(Neuron):
             self._explorer(folder, "capture", "-n", neff, "-s", "profile.ntff", *counts, *given)
             view = ["view", "-n", neff, "-s", f"profile_exec_{last}.ntff", "--output-format=summary-json"]
             printed = self._explorer(folder, *view)
-        summaries, _ = json.JSONDecoder().raw_decode(printed, printed.index("{"))  # log lines may surround it
+        summaries, _ = json.JSONDecoder().raw_decode(printed, printed.index("{"))  # Log lines may surround the JSON.
         return max(float(summary["total_time"]) for summary in summaries.values())
 
     def _explorer(self, folder: str, *arguments: object) -> str:
-        environment = {**os.environ, "NEURON_RT_VISIBLE_CORES": str(self.cores[1])}  # this process holds the first
+        # The profiler takes the second core, because this process holds the first.
+        environment = {**os.environ, "NEURON_RT_VISIBLE_CORES": str(self.cores[1])}
         command = ["neuron-explorer", *map(str, arguments)]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode:

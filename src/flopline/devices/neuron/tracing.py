@@ -1,4 +1,4 @@
-"""Saving a trace for Neuron. What the SDK's defaults would decide is always said, as they have changed."""
+"""Traces a model for Neuron. Every option is passed explicitly, because the SDK's defaults have changed over time."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
@@ -9,14 +9,14 @@ import torch
 
 from flopline.errors import Unsupported
 
-Neuron = Mapping[str, Any] | None  # the facts that a kernel is given on that device
+Neuron = Mapping[str, Any] | None  # A kernel is given these facts about the device on Neuron, and None elsewhere.
 
 WORK_FOLDER = "work"
 CAST_TYPES = {"bfloat16": "bf16", "float16": "fp16", "tf32": "tf32"}
 
 
 def compiler_arguments(neuron: Mapping[str, Any], cast: str | None, own: Sequence[str]) -> list[str]:
-    """The user's own come last, and therefore win."""
+    """Return the compiler's arguments. The user's own flags come last, so they override the others."""
     casting = ["--auto-cast", "matmult", "--auto-cast-type", CAST_TYPES[cast]] if cast else ["--auto-cast", "none"]
     cores = ["--logical-nc-config", str(neuron["lnc"])] if neuron["target"] in ("trn2", "trn3") else []
     return [*casting, "--target", neuron["target"], *cores, *own]
@@ -29,12 +29,12 @@ def trace(model: Any, inputs: tuple[torch.Tensor, ...], folder: Path, arguments:
         raise Unsupported("the native SDK has no tracer; use `eager`, or the traced SDK (torch-neuronx 2.9)")
     work = (folder / WORK_FOLDER).absolute()
     work.mkdir()
-    with chdir(folder):  # the compiler writes its log into the current folder
+    with chdir(folder):  # The compiler writes its log into the current folder.
         return torch_neuronx.trace(
             model,
             inputs,
             compiler_workdir=str(work),
             compiler_args=arguments,
             inline_weights_to_neff=True,
-            cpu_backend=True,  # needs no chip, and so holds none
+            cpu_backend=True,  # Tracing then needs no chip, and so reserves none.
         )

@@ -1,22 +1,21 @@
-"""chain's settings and counts."""
+"""The chain family's settings and cases, with their FLOP and byte counts."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field
 
+from flopline.devices.neuron.settings import CASTS, read_compiler_flags
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
 from flopline.operations.base import Case, FamilySettings, Point, written_as
-from flopline.schema import Many, Model, Size, Text, dtype_among
+from flopline.schema import Many, Schema, Size, Text, dtype_among
 
-# Beyond this the error that a correct bfloat16 chain may make is too large for a check to mean much.
+# With more layers, a correct bfloat16 chain may err so much that the check means little.
 MAX_LAYERS = 10_000
-CASTS = {"bf16": "bfloat16", "fp16": "float16", "tf32": "tf32"}  # by the compiler's names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +24,7 @@ class ChainCase(Case):
     n: int
     layers: int
     bias: bool
-    cast: str | None = None  # the narrower type in which Neuron's compiler is told to multiply
+    cast: str | None = None  # Neuron's compiler is told to multiply in this narrower type.
 
     @property
     def name(self) -> str:
@@ -42,15 +41,16 @@ class ChainCase(Case):
 
     @property
     def bytes(self) -> int:
-        return DTYPES[self.dtype].bytes * ((2 * self.batch + 1) * self.n**2 + self.bias * self.n)
+        bias_elements = self.n if self.bias else 0
+        return DTYPES[self.dtype].bytes * ((2 * self.batch + 1) * self.n**2 + bias_elements)
 
     @property
     def memory_bytes(self) -> int:
-        # The weight is orthogonalised in float64, and the reference holds it so.
+        # The weight is orthogonalised in float64, and the reference keeps a float64 copy of it.
         return super().memory_bytes + 32 * self.n**2
 
 
-class Shape(Model):
+class Shape(Schema):
     batch: Size = 1
     n: Size
     layers: Annotated[Size, Field(le=MAX_LAYERS)]
@@ -66,24 +66,17 @@ class Settings(FamilySettings):
     compiler_flags: Many[Text] | None = None
 
     def on(self, kind: str) -> Self:
-        """Casting and compiler flags are Neuron's. Flags that cast decide the limits and the peak, as `cast` does."""
+        """Return the settings for one kind of device. Casting and compiler flags apply only to Neuron.
+
+        Compiler flags that cast decide the error limits and the peak rate, just as `cast` does.
+        """
         if kind != "neuron":
             return super().on(kind).model_copy(update={"cast": None, "compiler_flags": None})
         try:
-            flags = [word for text in self.compiler_flags or () for word in shlex.split(text)]
+            flags, cast = read_compiler_flags(self.compiler_flags or (), self.cast)
         except ValueError as error:
             raise BadInput(f"chain.compiler_flags: {error}") from None
-        words = [part for flag in flags for part in flag.split("=", 1)]
-        given = dict(pairwise(words))
-        for flag in given.keys() & {"--target", "--logical-nc-config", "-lnc", "--lnc"}:
-            raise BadInput(
-                f"chain.compiler_flags: set {flag} through neuron.target and neuron.lnc, which the runtime needs too"
-            )
-        if (named := given.get("--auto-cast-type", "bf16")) not in CASTS:
-            raise BadInput(f"chain.compiler_flags: a chain in {named} cannot be checked; choices: {', '.join(CASTS)}")
-        casts = given.get("--auto-cast", "matmult" if self.cast else "none") != "none"
-        cast = (CASTS[named] if "--auto-cast-type" in given else self.cast or "bfloat16") if casts else None
-        options = {**self.options, **({"compiler_flags": flags} if flags else {})}
+        options = {**self.options, "compiler_flags": flags} if flags else self.options
         return super().on(kind).model_copy(update={"cast": cast, "compiler_flags": None, "options": options})
 
     def expand(self, data: Path) -> Iterator[ChainCase]:

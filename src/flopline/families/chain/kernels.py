@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flopline.devices.neuron import tracing
 from flopline.devices.neuron.tracing import Neuron
-from flopline.families.chain.margins import margins
+from flopline.families.chain.checksums import checksums
 from flopline.kernels import Call, torchscript, with_info
 
 
@@ -17,17 +17,17 @@ class Chain(torch.nn.Module):
     weight: Tensor
     bias: Tensor | None
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, layers: int, *, in_short: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, layers: int, *, returns_checksums: bool = False) -> None:
         super().__init__()
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
-        self.layers, self.in_short = layers, in_short
+        self.layers, self.returns_checksums = layers, returns_checksums
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         weight, bias = self.weight, self.bias
         for _ in range(self.layers):
             x = torch.nn.functional.linear(x, weight, bias)
-        return margins(x.float()) if self.in_short else x
+        return checksums(x.float()) if self.returns_checksums else x
 
 
 def eager(x: Tensor, weight: Tensor, bias: Tensor | None, *, layers: int) -> Call:
@@ -48,8 +48,8 @@ def trace(
 ) -> None:
     if neuron:
         arguments = tracing.compiler_arguments(neuron, "tf32" if dtype == "tf32" else cast, compiler_flags)
-        # A Neuron call returns its output to the host, which for the whole of it would take longer than the work.
-        model = tracing.trace(Chain(weight, bias, layers, in_short=True), (x,), compiled, arguments)
+        # A Neuron call copies its output to the host. Copying the full tensor would take longer than the work itself.
+        model = tracing.trace(Chain(weight, bias, layers, returns_checksums=True), (x,), compiled, arguments)
     else:
         model = torchscript.trace(Chain(weight, bias, layers), x)
     torchscript.save(model, compiled)
@@ -63,12 +63,12 @@ def traced(
     layers: int,
     compiled: Path,
     neuron: Neuron = None,
-    compiler_flags: Sequence[str] = (),  # named, so that they are stored with the result
+    compiler_flags: Sequence[str] = (),  # This is unused, but naming it stores the flags with the result.
 ) -> Call:
     if neuron:
         return with_info(partial(torchscript.load(compiled), x), traced=True, weights="inlined")
     model = torchscript.load(compiled, x.device)
-    # Another machine, with other last bits in its random numbers, may have saved it.
+    # The trace may come from another machine, whose random numbers differ in their last bits.
     model.weight.copy_(weight)
     if bias is not None:
         model.bias.copy_(bias)

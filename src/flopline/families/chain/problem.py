@@ -1,4 +1,4 @@
-"""x <- x @ weight.T + bias, `layers` times, on an input of [batch, n, n]."""
+"""The chain's operands and reference: x <- x @ weight.T + bias, `layers` times, on an input of [batch, n, n]."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 
 from flopline.dtypes import DTYPES
 from flopline.families.chain.cases import ChainCase
-from flopline.families.chain.margins import margins
+from flopline.families.chain.checksums import checksums
 from flopline.operations import problem
 from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
@@ -21,19 +21,19 @@ class Problem(problem.Problem):
         self.case = case
         dtype = problem.torch_dtype(case.dtype)
         self.x = self.normal("x", (case.batch, case.n, case.n), dtype)
-        # An orthogonal weight keeps the signal's size. torch's default one shrinks it to zero by layer 200.
+        # An orthogonal weight preserves the signal's magnitude. torch's default weight shrinks it to zero by layer 200.
         q, r = torch.linalg.qr(self.normal("weight", (case.n, case.n), torch.float32).double())
-        # It holds values that a cast leaves as they are, or the same rounding would add up over the layers.
+        # The weight's values are exact in the cast type, or the same rounding error would add up over the layers.
         self.weight = (q * r.diagonal().sign()).to(problem.torch_dtype(case.arithmetic)).to(dtype).contiguous()
-        # Over the whole chain the bias adds up to about half the input: it shows, yet does not swamp it.
+        # Over the whole chain the bias adds up to about half the input, so it is visible but does not swamp the input.
         self.bias = self.normal("bias", (case.n,), dtype) / math.sqrt(4 * case.layers) if case.bias else None
         self.args = (self.x, self.weight, self.bias)
         self.varying = (self.x,)
         self.keywords = {"layers": case.layers}
 
     def parts(self, output: Any) -> Iterator[Part]:
-        if self.may_be_short and isinstance(output, tuple) and len(output) == 2:
-            references = margins(torch.cat([reference for _, reference in self._blocks(self.x)]).view(self.x.shape))
+        if self.allows_checksums and isinstance(output, tuple) and len(output) == 2:
+            references = checksums(torch.cat([reference for _, reference in self._blocks(self.x)]).view(self.x.shape))
             for name, sums, reference in zip(("row sums", "column sums"), output, references, strict=True):
                 yield Part(name, [against(expect(sums, reference.shape, torch.float32), reference)], self._limit(), 1.0)
         else:
@@ -45,7 +45,7 @@ class Problem(problem.Problem):
         # The layers' errors are independent, and a layer rounds once or twice, not three times.
         limit = (problem.sum_limit(case.arithmetic, case.n) - 0.75 * roundoff) * math.sqrt(case.layers)
         if case.arithmetic == "tf32":
-            # The weight is cut short in the same way at every layer, so that error adds up in step.
+            # The weight is truncated in the same way at every layer, so that error grows linearly with the layers.
             limit += 2 * roundoff * case.layers
         return limit
 

@@ -1,4 +1,4 @@
-"""fp8's settings, shape rules and counts."""
+"""The fp8 family's settings, shape rules and cases, with their FLOP and byte counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,15 +10,18 @@ from pydantic import model_validator
 
 from flopline.dtypes import DTYPES
 from flopline.operations.base import Case, FamilySettings, Point, written_as
-from flopline.schema import Many, Model, Positive, Size, Text, dtype_among
+from flopline.schema import Many, Positive, Schema, Size, Text, dtype_among
 
-# One tile of Neuron's tensor engine.
+# These are the sizes of one tile of Neuron's tensor engine.
 TILE_M, TILE_N, TILE_K = 128, 512, 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fp8Case(Case):
-    """`dtype` is that of the left operand and the output. `tiles` counts a block's tiles along m, n and k."""
+    """One FP8 matmul.
+
+    `dtype` is the type of the left operand and the output. `tiles` counts a block's tiles along m, n and k.
+    """
 
     m: int
     k: int
@@ -39,7 +42,7 @@ class Fp8Case(Case):
 
     @property
     def memory_bytes(self) -> int:
-        # The unquantised right operand, and float32 copies for quantising and emulating.
+        # This adds the unquantised right operand, and the float32 copies made for quantising and emulating.
         return super().memory_bytes + 16 * self.k * (self.m + self.n)
 
     @property
@@ -47,7 +50,7 @@ class Fp8Case(Case):
         return "float8"
 
 
-class Shape(Model):
+class Shape(Schema):
     m: Size
     k: Size
     n: Size

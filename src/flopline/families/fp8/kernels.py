@@ -15,7 +15,7 @@ CUDA_MULTIPLE = 16
 
 
 def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: tuple[int, int, int]) -> Call:
-    """Rounds exactly where the hardware kernel does, but multiplies the FP8 values in float32."""
+    """Emulate the hardware kernel: round exactly where it does, but multiply the FP8 values in float32."""
     (m, k), n = lhs.shape, len(rhs_scale)
     width = TILE_K * tiles[2]
     # A packed row holds, for each column tile, one row of each tile of a pair. Reading the two as
@@ -25,7 +25,7 @@ def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: 
 
     def call() -> Tensor:
         values, scales = quantize_blocks(lhs, width)
-        # The left operand's terms in the same order: the two tiles of each pair interleaved.
+        # Put the left operand's terms in the same order, by interleaving the two tiles of each pair.
         left = values.view(m, -1, 2, TILE_K).transpose(2, 3).reshape(m, -1, width).float()
         total = lhs.new_zeros(m, n)
         for block, columns in enumerate(right):
@@ -36,7 +36,7 @@ def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: 
 
 
 def scaled_rowwise(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, fast_accum: bool = False) -> Call:
-    """A scale for each row and each column. `tiles` means nothing to it."""
+    """Run torch's scaled matmul with one scale for each row and each column. It ignores `tiles`."""
     multiply, right = _scaled_mm(lhs, rhs_quantized, fast_accum)
     columns = rhs_scale.float().reshape(1, -1)
     if lhs.dtype != torch.bfloat16 and lhs.is_cuda:
@@ -54,7 +54,7 @@ def scaled_rowwise(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, fas
 def scaled_tensorwise(
     lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, rhs: Tensor, fast_accum: bool = False
 ) -> Call:
-    """One scale for each operand, so the right one is quantised anew in preparation."""
+    """Run torch's scaled matmul with one scale per operand. The right operand is quantised again, before timing."""
     requantized, right_scale = quantize_whole(rhs)
     multiply, right = _scaled_mm(lhs, requantized, fast_accum)
 
@@ -66,7 +66,10 @@ def scaled_tensorwise(
 
 
 def _scaled_mm(lhs: Tensor, rhs: Tensor, fast_accum: bool) -> tuple[Callable[..., Tensor], Tensor]:
-    """torch's operator, and rhs in column-major order. CUDA's rules are kept on the CPU too, which has none."""
+    """Return torch's scaled matmul, and rhs in column-major order.
+
+    CUDA's shape rules are enforced on the CPU too, although the CPU has none of its own.
+    """
     if lhs.device.type not in ("cpu", "cuda"):
         raise Unsupported("torch's scaled matmul runs on CUDA, or emulated on the CPU")
     if lhs.is_cuda and torch.cuda.get_device_capability(lhs.device) < (8, 9):
@@ -78,5 +81,5 @@ def _scaled_mm(lhs: Tensor, rhs: Tensor, fast_accum: bool) -> tuple[Callable[...
 
 
 def unquantized(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, rhs: Tensor) -> Call:
-    # Stored as a layer's weight is. Without 16-bit instructions, the other layout is 8 times slower.
+    # rhs is stored as a layer's weight is. Without 16-bit instructions, the other layout is 8 times slower.
     return partial(torch.nn.functional.linear, lhs, rhs.T.contiguous())

@@ -19,7 +19,7 @@ from flopline.kernels import Call, torchscript, with_info
 Tiles = tuple[int, int, int]
 
 WITH_DOUBLE_ROW = ("trn2", "trn3")
-OLDEST_NKI = (0, 6)  # earlier simulators could overlook the double-row mode
+OLDEST_NKI = (0, 6)  # Earlier simulators could ignore the double-row mode.
 
 
 def _kernel(target: str) -> Any:
@@ -38,7 +38,8 @@ def _kernel(target: str) -> Any:
 
 
 def _inputs(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    # As bytes, since torch has no type for Neuron's e4m3. Packed on the host, which has every operator.
+    # The right operand is passed as bytes, since torch has no type for Neuron's e4m3. It is packed on the host, which
+    # supports every operator.
     bits = pack(rhs_quantized.cpu().view(torch.uint8))
     return lhs, bits.to(lhs.device), rhs_scale.cpu().repeat(TILE_M, 1).to(lhs.device)
 
@@ -63,11 +64,9 @@ def trace(
 ) -> None:
     neuron = _need_neuron(neuron)
     model = _Model(neuron, tiles)
-    if neuron["sdk"] == "traced":  # the native SDK compiles on the first call
+    if neuron["sdk"] == "traced":  # The native SDK needs no trace, as it compiles on the first call.
         arguments = tracing.compiler_arguments(neuron, None, [])
-        torchscript.save(
-            tracing.trace(model, _inputs(lhs, rhs_quantized, rhs_scale), compiled, arguments), compiled
-        )
+        torchscript.save(tracing.trace(model, _inputs(lhs, rhs_quantized, rhs_scale), compiled, arguments), compiled)
 
 
 def on_device(
@@ -84,7 +83,7 @@ def on_device(
 def simulated(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: Tiles, target: str = "trn2") -> Call:
     if lhs.device.type != "cpu":
         raise Unsupported("the simulator runs on the CPU; use device=cpu")
-    os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = target  # or the simulator would assume trn3
+    os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = target  # Otherwise the simulator would assume trn3.
     kernel = _kernel(target)
     import nki
 

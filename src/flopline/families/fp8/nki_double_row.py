@@ -1,7 +1,7 @@
 """FP8 double-row matmul in NKI 0.6, for Trainium2 and later. It keeps to the subset of Python that NKI compiles.
 
-The tensor engine sums over an operand's first axis, and in double-row mode over its second, of two, as well.
-So each block of the left operand is quantised as it lies, by rows, and then transposed tile by tile.
+The tensor engine sums over an operand's first axis. In double-row mode it also sums over the second, of length two. So
+each block of the left operand is quantised by rows, in its stored layout, and then transposed tile by tile.
 """
 
 from typing import Any
@@ -14,12 +14,15 @@ TILE_M = 128
 TILE_N = 512
 TILE_K = 128
 FP8_MAX = 240.0
-SMALLEST_SCALE = 6.2e-5  # for float16, where anything smaller is subnormal
+SMALLEST_SCALE = 6.2e-5  # In float16, anything smaller is subnormal.
 SMALLEST_WIDE_SCALE = 1.2e-38
 
 
 def quantize_rows(stationary: Any, scale: Any, rows: Any, tiles_k: int) -> None:
-    """rows [128, width] in HBM -> stationary [128 of k, tile, 128 of m] in FP8, and float32 scale [128, 1]."""
+    """Quantise `rows` [128, width] in HBM into FP8 `stationary` [128 of k, tile, 128 of m].
+
+    Each row's float32 scale is written to `scale` [128, 1].
+    """
     block = nl.ndarray((TILE_M, tiles_k * TILE_K), dtype=rows.dtype, buffer=nl.sbuf)
     nisa.dma_copy(dst=block, src=rows)
     highest = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
@@ -37,7 +40,8 @@ def quantize_rows(stationary: Any, scale: Any, rows: Any, tiles_k: int) -> None:
     inverse = nl.ndarray((TILE_M, 1), dtype=nl.float32, buffer=nl.sbuf)
     nisa.reciprocal(dst=inverse, data=scale)
     for tile in range(tiles_k):
-        # Scaled in float32 and only then rounded, once. Clipped, as a scale rounded down overshoots the top.
+        # Values are scaled in float32 and then rounded once. They are clipped, because a scale that was rounded down
+        # pushes the largest value beyond FP8_MAX.
         scaled = nl.ndarray((TILE_M, TILE_K), dtype=nl.float32, buffer=nl.sbuf)
         piece = block[0:TILE_M, tile * TILE_K : (tile + 1) * TILE_K]
         nisa.tensor_scalar(dst=scaled, data=piece, op0=nl.multiply, operand0=inverse, op1=nl.minimum, operand1=FP8_MAX)
@@ -47,7 +51,7 @@ def quantize_rows(stationary: Any, scale: Any, rows: Any, tiles_k: int) -> None:
 
 
 def add_block(total: Any, stationary: Any, moving: Any, scale: Any, tiles_k: int) -> None:
-    """total [128, 512] += scale * the product of one block, of which moving is [128 of k, tile, 512 of n]."""
+    """Add scale times one block's product to `total` [128, 512]. `moving` is [128 of k, tile, 512 of n]."""
     product = nl.ndarray((TILE_M, TILE_N), dtype=nl.float32, buffer=nl.psum)
     for pair in range(tiles_k // 2):
         nisa.nc_matmul(
@@ -61,7 +65,7 @@ def add_block(total: Any, stationary: Any, moving: Any, scale: Any, tiles_k: int
 
 
 def load_right(moving: Any, packed: Any, block: int, column: int, tiles_k: int) -> None:
-    """One block of one column of tiles. A packed row holds a row of each tile of a pair, side by side."""
+    """Load one block of one column of tiles. A packed row holds a row of each tile of a pair, side by side."""
     for pair in range(tiles_k // 2):
         row = (block * (tiles_k // 2) + pair) * TILE_K
         source = packed[row : row + TILE_K, 2 * column * TILE_N : 2 * (column + 1) * TILE_N]
@@ -70,9 +74,10 @@ def load_right(moving: Any, packed: Any, block: int, column: int, tiles_k: int) 
 
 @nki.jit
 def double_row_matmul(lhs: Any, rhs_bits: Any, rhs_scale: Any, tiles_m: int, tiles_n: int, tiles_k: int) -> Any:
-    """lhs [m, k] times the packed FP8 [k/2, 2n], given as bytes, times rhs_scale [128, n], one row repeated.
+    """Multiply lhs [m, k] by the packed FP8 operand [k/2, 2n], given as bytes, and scale the columns.
 
-    The physical cores of a logical one take turns at the blocks of the output.
+    `rhs_scale` [128, n] is one row of scales, repeated. The physical cores of a logical core share the output's blocks
+    round-robin.
     """
     m, k = lhs.shape
     n = rhs_scale.shape[1]
@@ -88,7 +93,7 @@ def double_row_matmul(lhs: Any, rhs_bits: Any, rhs_scale: Any, tiles_m: int, til
         totals = nl.ndarray((TILE_M, tiles_m, tiles_n, TILE_N), dtype=nl.float32, buffer=nl.sbuf)
         nisa.memset(dst=totals, value=0.0)
         for block in range(k // width):
-            # The right operand's block stays on the chip, and the left one's rows pass by it.
+            # The right operand's block stays on the chip while the left operand's rows stream past it.
             moving = nl.ndarray((TILE_K, tiles_n, tiles_k, TILE_N), dtype=nl.float8_e4m3, buffer=nl.sbuf)
             for j in range(tiles_n):
                 load_right(moving[0:TILE_K, j, 0:tiles_k, 0:TILE_N], packed, block, first_column + j, tiles_k)

@@ -1,8 +1,7 @@
-"""fp8's operands and references.
+"""The fp8 family's operands and references.
 
-Quantising alone errs by 4%, which would hide a dropped or swapped tile. So a kernel is held against the
-exact product of the operands as it quantised them, and the loss against the unquantised product is reported
-beside that.
+Quantising alone causes an error of 4%, which would hide a dropped or swapped tile. So a kernel is compared with the
+exact product of the operands as it quantised them. Its error against the unquantised product is reported separately.
 """
 
 import math
@@ -20,8 +19,8 @@ from flopline.operations.problem import Part, against, expect, spans
 # A correct bfloat16 kernel errs by up to 1.1e-2 in a tile; one k tile dropped at k=16384 gives 8.9e-2.
 TILE_LIMIT = 2e-2
 
-# How a kernel may treat the operands: lhs scaled by block and row, or by row; one scale for each whole operand;
-# lhs left as it is; or both left so.
+# These are the ways in which a kernel may quantise. In order: lhs has a scale for each block of each row; lhs has a
+# scale for each row; each operand has a single scale; only rhs is quantised; neither operand is quantised.
 SCHEMES = ("blocks", "rows", "tensor", "rhs_only", "none")
 ROWS_AT_ONCE = 4 * TILE_M
 
@@ -39,10 +38,10 @@ class Problem(problem.Problem):
         self.args = (self.lhs, self.rhs_quantized, self.rhs_scale)
         self.varying = (self.lhs,)
         self.keywords = {"tiles": case.tiles}
-        self.offered = {"rhs": self.rhs}
+        self.optional_keywords = {"rhs": self.rhs}
 
     def _factors(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        """Factors from 1/2 to 2. Without them all scales are alike, and a misplaced one goes unnoticed."""
+        """Draw factors between 1/2 and 2. Without them all scales are alike, and a misplaced one goes unnoticed."""
         return self.normal(name, shape, torch.float32).tanh().exp2()
 
     def _vary_blocks(self, name: str) -> None:
@@ -70,7 +69,7 @@ class Problem(problem.Problem):
         return total.mul_(factors)
 
     def _scheme(self, out: Tensor) -> str:
-        """The scheme that a corner of the output is closest to. The whole output must then follow it."""
+        """Return the scheme that best matches a corner of the output. The whole output must then match it."""
         corner = slice(0, 16), slice(0, 64)
         return min(SCHEMES, key=lambda s: against(out[corner], self._reference(s, *corner))[0].norm().item())
 
@@ -84,7 +83,7 @@ class Problem(problem.Problem):
 
     def parts(self, output: Any) -> Iterator[Part]:
         out = expect(output, (self.case.m, self.case.n), self.lhs.dtype)
-        # Blocks are summed in the output's type, so very many of them may err by more.
+        # Blocks are summed in the output's type, so the error may grow when there are very many of them.
         limit = TILE_LIMIT * max(1.0, math.sqrt(self.case.k / self.width / 64))
         for name, block in self._tiles(self._scheme(out), out):
             yield Part(name, [block], limit, 0.0)

@@ -1,23 +1,19 @@
-"""gemm's settings, sweeps and counts. A shape is always (m, k) @ (k, n)."""
+"""The gemm family's settings, sweeps and cases, with their FLOP and byte counts. A shape is (m, k) @ (k, n)."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
 from flopline.operations.base import Case, FamilySettings, Kind, Point, written_as
-from flopline.schema import MAX_SIZE, Count, Many, Model, Size, Text, dtype_among
-
-Form = Literal["mm", "linear", "concat", "bmm"]
-Layout = Literal["nn", "nt", "tn", "tt"]  # for a, then b: n is row-major, t a transposed view
-Fill = Literal["normal", "zeros"]
-DType = Annotated[str, dtype_among(*DTYPES)]
+from flopline.schema import MAX_SIZE, Count, Many, Schema, Size, Text
+from flopline.workloads.shapes import DType, Fill, Form, Layout, ModelSettings, Shape
 
 FIXED_LAYOUTS = {"linear": "nt", "concat": "nn"}
 SEARCH_MULTIPLE = 64
@@ -32,7 +28,7 @@ class GemmCase(Case):
     n: int
     layout: str
     fill: str
-    title: str | None = field(default=None, compare=False)  # the user's name for it
+    title: str | None = field(default=None, compare=False)  # This is the user's name for the case.
     searched: bool = field(default=False, compare=False)
 
     @property
@@ -69,25 +65,6 @@ class GemmCase(Case):
         return elements * DTYPES[self.dtype].bytes
 
 
-class Shape(Model):
-    m: Size
-    k: Size
-    n: Size
-    batch: Size | None = None
-    form: Form | None = None
-    layout: Layout | None = None
-    dtype: DType | None = None
-    name: Text | None = None
-
-
-class ModelSettings(Model):
-    config: Text
-    batch: Size = 1
-    seq: Size | None = None
-    phase: Literal["prefill", "decode", "train"] = "prefill"
-    tp: Size = 1
-
-
 def _extent(value: Any) -> str:
     if not re.fullmatch(r"[1-9]\d*|([1-9]\d*)?x", str(value)):
         raise ValueError(f"'{value}' should be a size, x, or a multiple such as 4x")
@@ -97,7 +74,7 @@ def _extent(value: Any) -> str:
 Extent = Annotated[str, BeforeValidator(_extent)]
 
 
-class Sweep(Model):
+class Sweep(Schema):
     """Shapes in which x takes each of `values`, or runs from `start` to `stop`, both included."""
 
     m: Extent
@@ -111,7 +88,7 @@ class Sweep(Model):
     start: Size | None = None
     stop: Size | None = None
     step: Size = 1
-    device: Kind | None = None  # the only kind that it is meant for
+    device: Kind | None = None  # If this is set, the sweep runs only on this kind of device.
 
     @model_validator(mode="after")
     def _has_points(self) -> Self:
@@ -155,6 +132,10 @@ class Settings(FamilySettings):
             raise ValueError("no shapes; set gemm.cases or choose a preset")
         return self
 
+    @property
+    def search_steps(self) -> int:
+        return self.search
+
     def on(self, kind: str) -> Self:
         sweeps = {name: sweep for name, sweep in self.sweeps.items() if sweep.device in (None, kind)}
         return super().on(kind).model_copy(update={"sweeps": sweeps})
@@ -169,6 +150,7 @@ class Settings(FamilySettings):
                     [shape.layout] if shape.layout else self.layout,
                     [shape.dtype] if shape.dtype else self.dtype,
                     title=shape.name,
+                    fill=shape.fill,
                 )
         elif self.m and self.k and self.n:
             yield from self._variants([self.m, self.k, self.n], [self.batch], self.form, self.layout, self.dtype)
@@ -193,6 +175,7 @@ class Settings(FamilySettings):
         dtypes: Iterable[str] | None,
         point: Point | None = None,
         title: str | None = None,
+        fill: str | None = None,
     ) -> Iterator[GemmCase]:
         m, k, n = sizes
         for dtype, given, layout in product(dtypes or ["float32"], batches, layouts or ["nn"]):
@@ -208,7 +191,7 @@ class Settings(FamilySettings):
                     k=k,
                     n=n,
                     layout=FIXED_LAYOUTS.get(form, layout),
-                    fill=self.fill,
+                    fill=fill or self.fill,
                     sweep=point,
                     title=title,
                     searched=self.search > 0,

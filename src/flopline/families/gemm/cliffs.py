@@ -1,4 +1,4 @@
-"""Drops in throughput along a sweep that exceed the noise, and their causes. docs/report.md has the rules."""
+"""Finds drops in throughput along a sweep that exceed the noise, and their causes. docs/report.md has the rules."""
 
 import math
 from collections import defaultdict
@@ -11,22 +11,23 @@ import numpy as np
 from scipy.special import stdtrit
 
 MIN_DROP = 0.05
-FALSE_CLIFF_RATE = 0.002  # for one curve
+FALSE_CLIFF_RATE = 0.002  # This is the chance of a false cliff in one curve.
 MAD_TO_SD = 1.4826
-MAD_EFFICIENCY = 0.37  # how many degrees of freedom a value gives such an estimate
+MAD_EFFICIENCY = 0.37  # Each value adds this many degrees of freedom to a median absolute deviation (MAD).
 MAX_ALIGNMENT = 64
-TREND_STEPS = 3  # on either side
+TREND_STEPS = 3  # The local trend uses this many steps on either side.
 
-CARD_TILES = ((128, 128), (256, 128), (128, 256), (64, 128), (128, 64), (64, 64), (256, 256))
-USUAL_UNITS = (80, 108, 114, 132, 148)  # of V100, A100, H100 PCIe, H100 and B200, for a card that is not named
+GPU_TILES = ((128, 128), (256, 128), (128, 256), (64, 128), (128, 64), (64, 64), (256, 256))
+# An unknown GPU is tried with the multiprocessor counts of the V100, A100, H100 PCIe, H100 and B200.
+USUAL_UNITS = (80, 108, 114, 132, 148)
 PLAIN_TILES = (8, 16, 32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
 class Measured:
     x: int
-    rate: float  # FLOP/s
-    noise: float | None  # the standard deviation of its log, if it was measured repeatedly
+    rate: float  # The rate is in FLOP/s.
+    noise: float | None  # This is the standard deviation of the log rate, if it was measured repeatedly.
     stack: int
     m: int
     k: int
@@ -35,27 +36,28 @@ class Measured:
 
 @dataclass(frozen=True)
 class Cliff:
-    cause: str  # alignment, waves, tiles or unexplained
-    drop: float  # the share of the rate that is lost
+    cause: str  # This is "alignment", "waves", "tiles" or "unexplained".
+    drop: float  # This is the share of the rate that is lost.
     before: float
     after: float
     where: str
     why: str
-    x: int | None = None  # None for alignment, which recurs
-    classes: dict[str, float] = field(default_factory=dict)  # for alignment: the typical rate of each kind of size
+    x: int | None = None  # An alignment cliff has no single position, because it recurs.
+    # For an alignment cliff, this holds the typical rate of each class of sizes.
+    classes: dict[str, float] = field(default_factory=dict)
 
 
-def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_card: bool) -> list[Cliff]:
+def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_gpu: bool) -> list[Cliff]:
     points = sorted({point.x: point for point in points if point.rate > 0}.values(), key=lambda point: point.x)
     if len(points) < 3:
         return []
     logs = np.log([point.rate for point in points])
     alignment, penalties = _alignment(points, logs, axis)
     drops, threshold = _drops(points, logs - penalties)
-    if alignment:  # a single size may stray from its class, so only a drop that lasts is a cliff of its own
+    if alignment:  # A single size may stray from its class, so only a lasting drop counts as a separate cliff.
         level = logs - penalties
         drops = {i: fall for i, fall in drops.items() if level[i - 1] - level[i : i + 3].max() > threshold}
-    causes = _causes(points, drops, threshold, units, on_card)
+    causes = _causes(points, drops, threshold, units, on_gpu)
     cliffs = [alignment] if alignment else []
     for index, fall in drops.items():
         before, after = points[index - 1], points[index]
@@ -66,7 +68,7 @@ def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_car
 
 
 def _margin(points: Sequence[Measured], residuals: Sequence[float], tests: int) -> float:
-    """How far one point's log may stray by chance: by its repeats, and by the curve's own roughness."""
+    """Return how far one point's log rate may stray by chance, judged by its repeats and the curve's roughness."""
     chance, margins = FALSE_CLIFF_RATE / tests, []
     if known := [point.noise for point in points if point.noise is not None]:
         margins.append(-NormalDist().inv_cdf(chance) * median(known))
@@ -78,13 +80,16 @@ def _margin(points: Sequence[Measured], residuals: Sequence[float], tests: int) 
 
 
 def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple[Cliff | None, np.ndarray]:
-    """Sizes are classed by the power of two that divides them, and held against their best-aligned neighbours."""
+    """Return the alignment cliff, if there is one, and each point's penalty in log rate.
+
+    Sizes are classed by the largest power of two that divides them, and compared with their best-aligned neighbours.
+    """
     xs = np.array([point.x for point in points])
     factors, nothing = np.minimum(xs & -xs, MAX_ALIGNMENT), np.zeros(len(points))
     best = int(np.sort(factors)[-3])
     aligned = factors >= best
     classes: dict[int, list[float]] = defaultdict(list)
-    # Only sizes that lie among the aligned ones can be told from a trend.
+    # Only for sizes that lie among the aligned ones can a penalty be told apart from a trend.
     reach = np.diff(xs[aligned]).max() / 2 if xs[-1] < 1.25 * xs[0] else 0
     among = (xs >= xs[aligned][0] - reach) & (xs <= xs[aligned][-1] + reach) & ~aligned
     for factor, gap in zip(factors[among], (logs - np.interp(xs, xs[aligned], logs[aligned]))[among], strict=True):
@@ -103,7 +108,8 @@ def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple
         return None, nothing
     top, groups = math.exp(median(logs[aligned])), [[slow[0]]]
     for previous, factor in pairwise(slow):
-        groups += [[]] if abs(gaps[factor] - gaps[previous]) > MIN_DROP else []
+        if abs(gaps[factor] - gaps[previous]) > MIN_DROP:
+            groups.append([])
         groups[-1].append(factor)
     rates = {_class_name(group): top * math.exp(median(gaps[factor] for factor in group)) for group in groups}
     rates[f"multiples of {best}"] = top
@@ -115,12 +121,28 @@ def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple
 
 
 def _class_name(factors: Sequence[int]) -> str:
-    names = [f"multiples of {' or '.join(str(factor) for factor in factors if factor > 1)} only"] * (factors[-1] > 1)
-    return " and ".join(["odd sizes"] * (factors[0] == 1) + names)
+    names = []
+    if factors[0] == 1:
+        names.append("odd sizes")
+    if factors[-1] > 1:
+        names.append(f"multiples of {' or '.join(str(factor) for factor in factors if factor > 1)} only")
+    return " and ".join(names)
+
+
+def _extrapolated_step(points: Sequence[Measured], logs: np.ndarray, index: int) -> float:
+    """Return the step to this point if the curve kept the slope that it had before.
+
+    Where sizes double from point to point, even a steady decline falls twice as far with each step.
+    """
+    first, last = max(0, index - 1 - TREND_STEPS), index - 1
+    if first == last or points[index].x - points[last].x <= points[last].x - points[last - 1].x:
+        return 0.0
+    slope = float(logs[last] - logs[first]) / (points[last].x - points[first].x)
+    return slope * (points[index].x - points[last].x)
 
 
 def _drops(points: Sequence[Measured], logs: np.ndarray) -> tuple[dict[int, float], float]:
-    """By the index of the lower point: how far the log falls. And the least fall that counts."""
+    """Return each drop in log rate, keyed by the index of the slower point, and the smallest drop that counts."""
     steps = np.diff(logs).tolist()
     trends = [
         median(steps[max(0, i - TREND_STEPS) : i] + steps[i + 1 : i + 1 + TREND_STEPS]) for i in range(len(steps))
@@ -134,17 +156,18 @@ def _drops(points: Sequence[Measured], logs: np.ndarray) -> tuple[dict[int, floa
     drops = {}
     for index, (step, trend) in enumerate(zip(steps, trends, strict=True), 1):
         own = z * math.hypot(points[index - 1].noise or 0, points[index].noise or 0)
-        # A steady decline is no cliff.
-        if min(-step, trend - step) > max(threshold, own):
+        # A steady decline is not a cliff.
+        if min(-step, trend - step, _extrapolated_step(points, logs, index) - step) > max(threshold, own):
             drops[index] = -step
     return drops, threshold
 
 
-Model = tuple[str, str, list[int], list[float], int]  # cause, description, counts, efficiencies, hits needed
+# The fields are the cause, its description, each point's count and efficiency, and the number of hits needed.
+Explanation = tuple[str, str, list[int], list[float], int]
 
 
-def _models(points: Sequence[Measured], units: int | None, on_card: bool) -> Iterator[Model]:
-    for (rows, cols), count in product(CARD_TILES if on_card else (), [units] if units else USUAL_UNITS):
+def _models(points: Sequence[Measured], units: int | None, on_gpu: bool) -> Iterator[Explanation]:
+    for (rows, cols), count in product(GPU_TILES if on_gpu else (), [units] if units else USUAL_UNITS):
         waves = [math.ceil(p.stack * math.ceil(p.m / rows) * math.ceil(p.n / cols) / count) for p in points]
         useful = [p.stack * p.m * p.n / wave for p, wave in zip(points, waves, strict=True)]
         yield "waves", f"{rows}x{cols} tiles on {count} multiprocessors", waves, useful, 2 if units else 4
@@ -154,11 +177,14 @@ def _models(points: Sequence[Measured], units: int | None, on_card: bool) -> Ite
 
 
 def _causes(
-    points: Sequence[Measured], drops: dict[int, float], threshold: float, units: int | None, on_card: bool
+    points: Sequence[Measured], drops: dict[int, float], threshold: float, units: int | None, on_gpu: bool
 ) -> dict[int, tuple[str, str]]:
-    """A model counts if it predicts the place and the size of several drops, and few that are not there."""
+    """Return the cause and the description of each drop that a tile or wave model explains.
+
+    A model is accepted if it predicts the position and size of several drops, and few drops that are not there.
+    """
     best: dict[int, tuple[str, str]] = {}
-    for cause, description, counts, useful, needed in _models(points, units, on_card) if len(drops) > 1 else ():
+    for cause, description, counts, useful, needed in _models(points, units, on_gpu) if len(drops) > 1 else ():
         predicted = {
             i: fall for i in range(1, len(points)) if (fall := math.log(useful[i - 1] / useful[i])) > threshold
         }

@@ -1,4 +1,4 @@
-"""gemm's operands and reference."""
+"""The gemm family's operands and reference."""
 
 import math
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class Problem(problem.Problem):
         (stack, m, k), n = a.shape, self.case.n
         largest_tile = math.prod(sorted(min(size, TILE) for size in (m, k, n))[1:])
         for some, rows, cols in product(spans(stack, BLOCK_ELEMENTS // largest_tile), spans(m, TILE), spans(n, TILE)):
-            # In two pieces at least, or a float64 kernel would be compared with the very same library call.
+            # Sum over k in at least two pieces, or a float64 kernel would be compared with the very same library call.
             first, *rest = spans(k, min(TILE, (k + 1) // 2))
             reference = a[some, rows, first].double() @ b[some, first, cols].double()
             for terms in rest:

@@ -18,17 +18,22 @@ VARIANT = ("dtype", "form", "batch", "layout", "fill")
 @dataclass(frozen=True)
 class Curve:
     sweep: str
-    axis: str  # what x is
-    series: str  # what tells it from the sweep's other curves
-    points: list[tuple[float, Result]]  # by x
+    axis: str  # The sizes that x stands for.
+    series: str  # What tells this curve from the sweep's others.
+    points: list[tuple[float, Result]]  # Sorted by x.
 
 
 def gemm_curves(results: Sequence[Result]) -> list[Curve]:
-    """Each timed gemm result is on one curve at most."""
+    """Group the timed gemm results into curves."""
     named: dict[tuple[str, Hashable], list[tuple[float, Result]]] = defaultdict(list)
     loose = []
     for result in results:
-        if result.family == "gemm" and result.seconds and {"m", "k", "n"} <= result.case.keys():
+        if (
+            result.family == "gemm"
+            and "operation" not in result.origin
+            and result.seconds
+            and {"m", "k", "n"} <= result.case.keys()
+        ):
             if result.sweep:
                 named[result.sweep["name"], (_setting(result), result.job)].append((result.sweep["x"], result))
             else:
@@ -80,12 +85,12 @@ def _facts(result: Result) -> list[str]:
 
 
 def _series(result: Result, varied: Sequence[bool]) -> str:
-    """The kernel, and whatever else differs among the sweep's curves."""
+    """Name a curve by its kernel, and by whatever else differs among the sweep's curves."""
     return ", ".join(fact for index, fact in enumerate(_facts(result)) if fact and (index == 0 or varied[index]))
 
 
 def cliffs_of(curves: Sequence[Curve]) -> list[tuple[Curve, Cliff]]:
-    """Worst first. The machine's drift is taken out of the times beforehand."""
+    """Find the cliffs of all curves, worst first. The machine's drift is taken out of the times beforehand."""
     timed = list({id(result): result for curve in curves for _, result in curve.points}.values())
     steady = dict(zip(map(id, timed), drift.steady(timed), strict=True))
     found = []
@@ -98,8 +103,8 @@ def cliffs_of(curves: Sequence[Curve]) -> list[tuple[Curve, Cliff]]:
             points.append(Measured(int(x), result.flops / seconds, noise, stack, rows, case["k"], case["n"]))
         first = curve.points[0][1]
         units = first.details.get("multiprocessors") or datasheets.multiprocessors(first.machine)
-        on_card = first.device.startswith("cuda")
-        found += [(curve, cliff) for cliff in find_cliffs(points, curve.axis, units if on_card else None, on_card)]
+        on_gpu = first.device.startswith("cuda")
+        found += [(curve, cliff) for cliff in find_cliffs(points, curve.axis, units if on_gpu else None, on_gpu)]
     return sorted(found, key=lambda pair: -pair[1].drop)
 
 

@@ -1,4 +1,4 @@
-"""mhc's settings and counts."""
+"""The mhc family's settings and cases, with their FLOP and byte counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Annotated
 
 from flopline.dtypes import DTYPES
 from flopline.operations.base import Case, FamilySettings, Point, written_as
-from flopline.schema import Many, Model, Size, Text, dtype_among
+from flopline.schema import Many, Schema, Size, Text, dtype_among
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class MhcCase(Case):
         return "float32"
 
 
-class Shape(Model):
+class Shape(Schema):
     batch: Size
     n: Size
     c: Size

@@ -12,7 +12,7 @@ from flopline.devices.cpu import loops
 from flopline.kernels import Call, simd, with_info
 from flopline.kernels.jit import compiled, usable_threads
 
-BYTES_PER_THREAD = 2**17  # below this, waking another thread costs more than it saves
+BYTES_PER_THREAD = 2**17  # With less data than this, waking another thread costs more than it saves.
 PREFETCH_BYTES = 3072
 
 
@@ -22,11 +22,11 @@ def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, threads: int | Non
     dtype, lanes = str(out.dtype).removeprefix("torch."), loops.vector_bits() // 8
     threads = max(1, min(usable_threads(threads), batch * n, 2 * out.nbytes // BYTES_PER_THREAD))
     vector_bytes = lanes * out.element_size()
-    # An output that no cache can hold is written without first reading the lines that it replaces.
+    # An output too large for any cache uses streaming stores, which do not first read the lines they replace.
     streaming = 2 * out.nbytes > host.cpu().cache_bytes and not (c % lanes or out.data_ptr() % vector_bytes)
     job = np.array([x_layer_out.data_ptr(), x_res.data_ptr(), out.data_ptr(), n, c, streaming, threads], np.int64)
     factors, wide, single = h_post.numpy().reshape(-1), simd.form(dtype, lanes), simd.form(dtype, 1)
-    function = _in_threads if threads > 1 else _alone
+    function = _in_threads if threads > 1 else _in_one_thread
 
     def call(_alive: object = (x_layer_out, x_res)) -> Tensor:
         function(job, factors, wide, single)
@@ -43,8 +43,9 @@ def _rows(job: Any, factors: Any, wide: Any, single: Any, first: int, end: int) 
     whole = row_bytes // step * step
     for row in range(first, end):
         x, residual, out = job[0] + row // n * row_bytes, job[1] + row * row_bytes, job[2] + row * row_bytes
-        factor = np.float32(np.nan) if np.isnan(factors[row]) else factors[row]  # a NaN that rounds safely
-        # The next x is fetched evenly over the n rows that use this one, which keeps the memory's load steady.
+        # Any NaN becomes the standard NaN, which survives rounding to bfloat16.
+        factor = np.float32(np.nan) if np.isnan(factors[row]) else factors[row]
+        # The next row of x is prefetched evenly over the n rows that use this one, which keeps memory traffic steady.
         next_x, pace = x + row_bytes + row % n * row_bytes // n, (step + n - 1) // n
         for at in range(0, whole, step):
             mixed = simd.multiply_then_add(factor, simd.load(wide, x + at, 0), simd.load(wide, residual + at, 0))
@@ -63,7 +64,7 @@ def _rows(job: Any, factors: Any, wide: Any, single: Any, first: int, end: int) 
 
 
 @compiled()
-def _alone(job: Any, factors: Any, wide: Any, single: Any) -> None:
+def _in_one_thread(job: Any, factors: Any, wide: Any, single: Any) -> None:
     _rows(job, factors, wide, single, np.int64(0), len(factors))
 
 

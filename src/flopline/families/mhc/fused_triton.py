@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flopline.kernels import Call, with_info
 
-# (elements of a program, warps). A thread moves 16 bytes at a time from 8 elements up.
+# Each choice is (elements per program, warps). With 8 elements or more, a thread moves 16 bytes at a time.
 CHOICES = ((512, 2), (256, 1), (512, 1), (1024, 4), (1024, 2), (2048, 8), (2048, 4), (4096, 8), (128, 4), (256, 4))
 
 
@@ -34,7 +34,7 @@ def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, tune: bool) -> Cal
 
     def launch(block: int, warps: int) -> Tensor:
         grid = (batch * triton.cdiv(c, block),)
-        # Without fusing, the product is rounded before the sum, as in plain torch.
+        # With FMA fusion off, the product is rounded before the sum, as in plain torch.
         post[grid](x_layer_out, h_post, x_res, out, c, N=n, BLOCK=block, num_warps=warps, enable_fp_fusion=False)
         return out
 

@@ -1,4 +1,4 @@
-"""mHC-post. All kernels but TileOPs' write into an output made beforehand, or page faults would be timed."""
+"""The mHC-post kernels. All but TileOPs' write into a preallocated output, so that page faults are not timed."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ def compiled(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
     if place == "neuron":
         function = torch.compile(post, fullgraph=True, dynamic=False, backend="neuron")
     else:
-        # One thread compiles, as a pool of compiling processes would still be starting during the timing.
+        # Compile in one thread, because a pool of compiler processes would still be starting during the timing.
         function = torch.compile(post, fullgraph=True, dynamic=False, options={"compile_threads": 1})
     call = partial(function, x_layer_out, h_post, x_res, torch.empty_like(x_res))
     call()
@@ -67,7 +67,7 @@ def tileops(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, *, tune: bool = 
     if tune:
         operator.request_tune()
     call = partial(operator, x_layer_out, h_post, x_res)
-    call()  # compiles and tunes for this shape
+    call()  # The first call compiles and tunes for this shape.
     return with_info(call, tuned=tune)
 
 

@@ -1,4 +1,7 @@
-"""out[b, i*c + j] = h_post[b, i] * x_layer_out[b, j] + x_res[b, i*c + j]."""
+"""The mhc family's operands and reference.
+
+The operation is out[b, i*c + j] = h_post[b, i] * x_layer_out[b, j] + x_res[b, i*c + j].
+"""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +30,7 @@ class Problem(problem.Problem):
 
     def parts(self, output: Any) -> Iterator[Part]:
         x_res = self.varying[2]
-        # One rounding to the output's type, after a product and a sum in float32.
+        # The limit allows for a product and a sum in float32, and then one rounding to the output's type.
         limit = DTYPES[self.case.dtype].roundoff + 2 * DTYPES["float32"].roundoff
         yield Part("output", self._blocks(expect(output, x_res.shape, x_res.dtype)), limit, math.sqrt(2))
 

@@ -1,4 +1,4 @@
-"""sparse's settings, its choice and pairing of matrices, and its counts."""
+"""The sparse family's settings, its choice and pairing of matrices, and its FLOP and byte counts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,14 @@ from flopline.dtypes import DTYPES
 from flopline.errors import BadInput
 from flopline.families.sparse.datasets.layout import SPARSITIES, Layers, Selection, Stored
 from flopline.families.sparse.datasets.matrices import Matrix, collection_matrices, count_products, matrices_at
+from flopline.families.sparse.datasets.source import Source
 from flopline.operations.base import Case, FamilySettings, Kind, Point
-from flopline.schema import Many, Model, Size, Text, dtype_among
+from flopline.schema import Many, Schema, Size, Text, dtype_among
 
 Op = Literal["spmm", "spmv", "spgemm"]
 OPS: tuple[Op, ...] = ("spmm", "spmv", "spgemm")
 DType = Annotated[str, dtype_among("float32", "float64", "float16", "bfloat16")]
-DEFAULT_WIDTH = 256  # for a matrix whose layer's real width is unknown
+DEFAULT_WIDTH = 256  # This is used when the real width of a layer's dense operand is unknown.
 INDEX_BYTES = 4
 
 
@@ -34,18 +35,22 @@ class SparseCase(Case):
     sparsity: float
     backward: bool
     generated: bool
-    right: str | None  # spgemm's right operand: a matrix's name, or "transpose"
+    right: str | None  # For spgemm, this names the right operand: a matrix's name, or "transpose".
     right_nnz: int | None
-    two_four: bool = False  # the matrix is pruned anew, to exactly two of every four along a row
+    two_four: bool = False  # If true, the matrix is pruned again, to exactly two of every four elements along a row.
     stored: Stored = field(compare=False)
-    right_stored: Stored | None = field(compare=False)  # None for the transpose
-    products: int = field(compare=False)  # scalar products of one forward pass
+    right_stored: Stored | None = field(compare=False)  # This is None if the right operand is the left one's transpose.
+    products: int = field(compare=False)  # This counts the scalar products of one forward pass.
 
-    moves_all_bytes = False  # an empty column leaves a row of the right operand unread
+    moves_all_bytes = False  # An empty column leaves a row of the right operand unread.
 
     @property
     def name(self) -> str:
-        op = self.op + "+backward" * self.backward + "+2:4" * self.two_four
+        op = self.op
+        if self.backward:
+            op += "+backward"
+        if self.two_four:
+            op += "+2:4"
         return f"{op}/{self.dtype}/{self.matrix.removesuffix('.smtx')}/n{self.n}"
 
     @property
@@ -55,7 +60,7 @@ class SparseCase(Case):
 
     @property
     def bytes(self) -> int:
-        # How full a sparse product is shows only once it is computed; this is the most it can be.
+        # A sparse product's number of non-zeros is known only once it is computed, so this uses the upper bound.
         return self.bytes_with(min(self.products, self.m * self.n))
 
     def bytes_with(self, product_nnz: int) -> int:
@@ -74,16 +79,17 @@ class SparseCase(Case):
 
     @property
     def memory_bytes(self) -> int:
+        dense_right_bytes = 0 if self.right else 8 * self.k * self.n
         # Parsing, 64-bit COO indices and the float64 reference each hold the non-zeros again.
-        return super().memory_bytes + 48 * (self.nnz + (self.right_nnz or 0)) + 8 * self.k * self.n * (not self.right)
+        return super().memory_bytes + 48 * (self.nnz + (self.right_nnz or 0)) + dense_right_bytes
 
     @property
     def labels(self) -> tuple[str, ...]:
         return ("generated",) if self.generated else ()
 
 
-class MatrixSet(Model):
-    """Some of the collection's layers, and what to do with them."""
+class MatrixSet(Schema):
+    """A selection of the collection's layers, and the operations to run on them."""
 
     layers: Many[Text] | None = None
     hidden_size: Size | None = None
@@ -95,7 +101,7 @@ class MatrixSet(Model):
 
 class NamedSet(MatrixSet):
     dtype: Many[DType] | None = None
-    device: Kind | None = None  # the only kind that it is meant for
+    device: Kind | None = None  # If this is set, the set runs only on this kind of device.
 
 
 class Settings(FamilySettings, MatrixSet):
@@ -112,6 +118,8 @@ class Settings(FamilySettings, MatrixSet):
     ] = "magnitude_pruning"
     sparsities: Many[Annotated[float, Field(ge=0, le=1)]] | None = None
     needs_real: bool = False
+    dataset: Source = Field(default_factory=Source)
+    cases: Many[NamedSet] | None = None
     sets: dict[str, NamedSet] = Field(default_factory=dict)
 
     def on(self, kind: str) -> Self:
@@ -119,7 +127,9 @@ class Settings(FamilySettings, MatrixSet):
         return super().on(kind).model_copy(update={"sets": sets})
 
     def _sets(self) -> list[MatrixSet]:
-        """The preset's sets, unless the matrices are chosen directly."""
+        """Return the sets that `cases` lists, or else the preset's, unless the matrices are chosen directly."""
+        if self.cases:
+            return list(self.cases)
         chosen_directly = self.matrices or self.layers or self.hidden_size
         return [self] if chosen_directly or not self.sets else list(self.sets.values())
 
@@ -128,7 +138,7 @@ class Settings(FamilySettings, MatrixSet):
         return Selection(self.model, self.method, self.sparsities or SPARSITIES, tuple(layers))
 
     def selection(self) -> Selection | None:
-        """What `fetch` must provide; nothing if the user brings the matrices."""
+        """Return the matrices that `fetch` must provide, or None if the user supplies their own."""
         return None if self.matrices else self._selection(self._sets())
 
     def expand(self, data: Path) -> Iterator[SparseCase]:
@@ -152,7 +162,7 @@ class Settings(FamilySettings, MatrixSet):
             )
 
     def _two_four_cases(self, chosen: MatrixSet, matrices: list[Matrix]) -> Iterator[SparseCase]:
-        """One for each layer, from its least sparse matrix."""
+        """Yield the 2:4 cases of each layer, made from its least sparse matrix."""
         layers = {m.layer: m for m in sorted(matrices, key=lambda m: m.nnz) if m.cols % 4 == 0}
         if not layers:
             raise BadInput("sparse.two_four: no selected matrix has a multiple of four columns")
@@ -174,6 +184,7 @@ class Settings(FamilySettings, MatrixSet):
                 "spmv": [1],
                 "spgemm": [right.cols if right else left.rows],
             }
+            operation = f"{op}+backward" if backward else op
             for n in widths[op]:
                 yield SparseCase(
                     dtype=dtype,
@@ -191,15 +202,15 @@ class Settings(FamilySettings, MatrixSet):
                     stored=left.stored,
                     right_stored=right.stored if partner and right else None,
                     products=count_products(left, right) if partner else left.nnz * n,
-                    sweep=Point(f"{op}{'+backward' * backward} {left.stem} n={n}", round(left.sparsity, 3)),
+                    sweep=Point(f"{operation} {left.stem} n={n}", round(left.sparsity, 3)),
                 )
 
 
 def _pairs(matrices: list[Matrix], hidden_size: int | None) -> Iterator[tuple[Matrix, Matrix | None]]:
-    """Each left operand with a right one from its folder, in the order of their names.
+    """Pair each left operand with a right one from its folder, in the order of their names.
 
-    By hidden size, the i-th matrix with that many columns meets the i-th with that many rows. Otherwise every
-    matrix meets the first other one that fits, or None, which stands for its own transpose.
+    With a hidden size, the i-th matrix with that many columns is paired with the i-th with that many rows. Otherwise
+    each matrix is paired with the first other one that fits, or with None, which stands for its own transpose.
     """
     folders = defaultdict(list)
     for matrix in matrices:

@@ -53,9 +53,10 @@ def scipy_csr(a: Tensor, b: Tensor) -> Call:
 def tiled(a: Tensor, b: Tensor, *, threads: int | None = None) -> Call:
     if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
         raise Unsupported("the tiled kernel multiplies only float32 and float64, on the CPU")
+    # The imports are local, so that only this kernel's worker pays for importing numba.
     from flopline.families.sparse.tuned import (
         spgemm,
-        spmm,  # only this kernel's worker pays for importing numba
+        spmm,
     )
     from flopline.kernels import jit
 
@@ -71,12 +72,12 @@ def tiled(a: Tensor, b: Tensor, *, threads: int | None = None) -> Call:
             return out
 
         with_info(call, **tiling)
-    call()  # compiles, or loads from the cache
+    call()  # The first call compiles the code, or loads it from the cache.
     return call
 
 
 def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:
-    """The form that sparse tensor cores multiply: two values kept of every four along a row."""
+    """Multiply in the 2:4 format of sparse tensor cores, which keeps two of every four values along a row."""
     if not two_four or b.is_sparse_csr or b.dim() != 2:
         raise Unsupported("it is for spmm with matrices pruned 2:4; see sparse=two_four")
     if not a.is_cuda or torch.cuda.get_device_capability(a.device) < (8, 0):
@@ -87,7 +88,7 @@ def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:
         compressed = torch.sparse.to_sparse_semi_structured(a.to_dense())
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError as error:  # its library is absent, or a side is not a multiple of that library's tile
+    except RuntimeError as error:  # Either the library is missing, or a side is not a multiple of its tile size.
         raise Unsupported(str(error)) from None
     return with_info(partial(torch.mm, compressed, b), library=type(compressed).__name__)
 

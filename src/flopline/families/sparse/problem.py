@@ -1,4 +1,4 @@
-"""sparse's operands and references. Only positions are taken from a file; the values are drawn."""
+"""The sparse family's operands and references. Only positions come from a file; the values are random."""
 
 import math
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from flopline.families.sparse.datasets import formats, smtx
 from flopline.operations import problem
 from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, expect, spans
 
-Array = Any  # a NumPy array or a SciPy CSR array
+Array = Any  # This is a NumPy array or a SciPy CSR array.
 
-# A reference is quicker to compute densely if the matrix is this small, and no emptier than this.
+# A reference is quicker to compute densely if the matrix has at most this many elements and at least this density.
 DENSE_ELEMENTS = 8 * BLOCK_ELEMENTS
 DENSE_SHARE = 0.01
 DENSE_ELEMENTS_ON_DEVICE = 2**26
@@ -44,6 +44,7 @@ class Problem(problem.Problem):
         self.shape = (case.m, *self.b.shape[1:])
         if case.backward:
             self.keywords = {"grad": self.normal("grad", self.shape, self.dtype)}
+            self.required_keywords = {"grad": "the kernel has no backward pass: it takes no `grad` keyword"}
             self.varying += (self.keywords["grad"],)
 
     def _with_values(self, name: str, pattern: csr_array) -> Tensor:
@@ -75,7 +76,7 @@ class Problem(problem.Problem):
         ]
 
     def _dense_parts(self, output: Any) -> Iterator[Part]:
-        """On an accelerator, dense float64 products are far quicker than a trip to the host."""
+        """Compare with dense float64 products, which on an accelerator are far quicker than a copy to the host."""
         case = self.case
         a, b = (x.to_dense().double().reshape(len(x), -1) for x in (self.a, self.b))
         longest_row, longest_column = (int((a != 0).sum(axis).max()) for axis in (1, 0))
@@ -113,7 +114,7 @@ def _pattern(read: smtx.Pattern) -> csr_array:
 
 
 def _two_of_four(pattern: csr_array) -> csr_array:
-    """Keep two of every four along a row: the pattern's own where it has them, and otherwise any."""
+    """Keep two of every four positions along a row, preferring the pattern's own and filling up at random."""
     fours = pattern.toarray().reshape(-1, 4)
     ranks = (fours + np.random.default_rng(0).random(fours.shape, np.float32)).argsort(1).argsort(1)
     return csr_array((ranks >= 2).reshape(pattern.shape))
@@ -124,7 +125,7 @@ def _longest_row(matrix: csr_array) -> int:
 
 
 def _array(tensor: Tensor) -> Array:
-    """Two-dimensional and in float64, for NumPy and SciPy: they share no code with torch's sparse kernels."""
+    """Convert to a 2-D float64 array for NumPy or SciPy, which share no code with torch's sparse kernels."""
     tensor = tensor.cpu()
     if tensor.layout == torch.strided:
         return tensor.double().numpy().reshape(len(tensor), -1)
@@ -143,13 +144,13 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _rows_of(tensor: Tensor) -> Any:
-    """A function from a slice to those rows, which converts a dense tensor only piece by piece."""
+    """Return a function that maps a slice to those rows. A dense tensor is converted only piece by piece."""
     if tensor.layout == torch.strided:
         return lambda rows: _array(tensor[rows])
     return _array(tensor).__getitem__
 
 
-def _quickest(matrix: Array) -> Array:
+def _dense_if_quicker(matrix: Array) -> Array:
     size = math.prod(matrix.shape)
     dense = issparse(matrix) and size <= DENSE_ELEMENTS and matrix.nnz >= DENSE_SHARE * size
     return matrix.toarray() if dense else matrix
@@ -160,13 +161,13 @@ def _dense(matrix: Array) -> Array:
 
 
 def _products(a: csr_array, b: Array) -> Iterator[tuple[slice, Array]]:
-    b = _quickest(b)
+    b = _dense_if_quicker(b)
     per_row = b.shape[1]
     if issparse(b):
         per_row = min(per_row, 1 + a.nnz * _longest_row(b) // a.shape[0])
     for rows in spans(a.shape[0], BLOCK_ELEMENTS // per_row):
-        left = a[rows] if issparse(b) else _quickest(a[rows])
-        # torch multiplies dense blocks: NumPy's idle threads would spin through the timing that follows.
+        left = a[rows] if issparse(b) else _dense_if_quicker(a[rows])
+        # torch multiplies the dense blocks, because NumPy's idle threads would spin during the timing that follows.
         dense = not issparse(left)
         yield rows, (torch.from_numpy(left) @ torch.from_numpy(b)).numpy() if dense else left @ b
 
@@ -182,9 +183,9 @@ def _product_blocks(out: Tensor, a: csr_array, b: Array) -> Iterator[Block]:
 
 
 def _sampled_blocks(out: Tensor, pattern: csr_array, left: Array, right: Array) -> Iterator[Block]:
-    """left @ right.T at the pattern's positions: a pruned operand has a gradient only where it has values."""
+    """Compare with left @ right.T at the pattern's positions. A pruned operand has a gradient only there."""
     rows_of_out = _rows_of(out)
-    right = _quickest(right)
+    right = _dense_if_quicker(right)
     for rows in spans(pattern.shape[0], BLOCK_ELEMENTS // max(left.shape[1], min(pattern.shape[1], 4096))):
         wanted = pattern[rows].tocoo()
         if not wanted.nnz:

@@ -9,7 +9,9 @@ from typing import Any
 from flopline.display.tables import figure, marked, table_text
 from flopline.families.sparse.datasets.layout import level_of
 from flopline.results.record import Result
-from flopline.results.speedups import BASELINES, Speedup, baselines, speedup
+from flopline.results.speedups import Speedup, baselines, speedup
+
+BASELINE = "dense"
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,10 @@ class Pruned:
 
     place: str
     operation: str
-    subject: str  # the shape, or the network
+    subject: str  # The layer's shape, or the network's name.
     kernel: str
     labels: tuple[str, ...]
-    speedups: dict[float, Speedup]  # over dense, by sparsity
+    speedups: dict[float, Speedup]  # The speed-up over dense at each sparsity.
     layers: int = 1
 
     @property
@@ -38,19 +40,20 @@ class Pruned:
     def answer(self) -> str:
         if (sparsity := self.break_even) is None:
             return "never"
-        return f"{100 * sparsity:.3g}%" + " (within the noise)" * (self.speedups[sparsity].low <= 1)
+        doubt = " (within the noise)" if self.speedups[sparsity].low <= 1 else ""
+        return f"{100 * sparsity:.3g}%{doubt}"
 
 
 def _operation(result: Result) -> str:
     case = result.case
-    variant = "+backward" * bool(case.get("backward")) + " 2:4" * bool(case.get("two_four"))
+    variant = ("+backward" if case.get("backward") else "") + (" 2:4" if case.get("two_four") else "")
     return f"{case.get('op')}{variant}, {case.get('dtype')}"
 
 
 def _rivals(results: Sequence[Result]) -> list[tuple[Result, Result]]:
     sparse = [result for result in results if result.family == "sparse"]
-    pairs = zip(sparse, baselines(sparse), strict=True)
-    return [(r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINES["sparse"]]
+    pairs = zip(sparse, baselines(sparse, BASELINE), strict=True)
+    return [(r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINE]
 
 
 def _usual_first(group: tuple[Any, object]) -> Any:
@@ -63,7 +66,7 @@ def _sparsity(result: Result) -> float:
 
 
 def by_shape(results: Sequence[Result]) -> list[Pruned]:
-    """Layers of one shape count together, by their geometric mean."""
+    """Find the break-even of each layer shape. Layers of one shape count together, by their geometric mean."""
     groups: dict[tuple[str, str, tuple[int, ...], str, tuple[str, ...]], dict[float, list[Speedup]]]
     groups = defaultdict(lambda: defaultdict(list))
     for result, dense in _rivals(results):
@@ -83,7 +86,7 @@ def _means(levels: Mapping[float, Sequence[Speedup]]) -> dict[float, Speedup]:
 
 
 def by_network(results: Sequence[Result]) -> list[Pruned]:
-    """All dense times over all sparse times, of the layers that were measured at every level of pruning."""
+    """Divide all dense times by all sparse times, over the layers that were measured at every level of pruning."""
     groups: dict[tuple[str, str, str, str, tuple[str, ...]], dict[float | None, dict[Hashable, tuple[Result, Result]]]]
     groups = defaultdict(lambda: defaultdict(dict))
     for result, dense in _rivals(results):
@@ -104,20 +107,20 @@ def by_network(results: Sequence[Result]) -> list[Pruned]:
 
 
 def shape_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
-    """The break-even of each kernel, side by side."""
-    kernels, several = list(dict.fromkeys(row.kernel for row in rows)), len({row.place for row in rows}) > 1
+    """Lay out the break-even of each kernel, side by side."""
+    kernels = list(dict.fromkeys(row.kernel for row in rows))
     lines: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for row in rows:
-        lines[(*[row.place] * several, row.operation, marked(row.subject, row.labels))][row.kernel] = row.answer
+        lines[row.place, row.operation, marked(row.subject, row.labels)][row.kernel] = row.answer
     cells = [[*key, *(answers.get(kernel, "") for kernel in kernels)] for key, answers in lines.items()]
-    return [*["machine"] * several, "operation", "layer shape", *(f">{kernel}" for kernel in kernels)], cells
+    return _with_machines(["operation", "layer shape", *(f">{kernel}" for kernel in kernels)], cells)
 
 
 def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
-    levels, several = sorted({level for row in rows for level in row.speedups}), len({row.place for row in rows}) > 1
+    levels = sorted({level for row in rows for level in row.speedups})
     cells = [
         [
-            *[row.place] * several,
+            row.place,
             *(row.operation, marked(row.subject, row.labels), str(row.layers), row.kernel),
             *(f"{figure(row.speedups[level].ratio)}x" if level in row.speedups else "" for level in levels),
             row.answer,
@@ -125,7 +128,14 @@ def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
         for row in rows
     ]
     titles = ["operation", "network", ">layers", "kernel", *(f">{100 * level:.3g}%" for level in levels)]
-    return [*["machine"] * several, *titles, ">beats dense from"], cells
+    return _with_machines([*titles, ">beats dense from"], cells)
+
+
+def _with_machines(titles: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Each row starts with its machine. Keep that column only if it tells the rows apart."""
+    if len({row[0] for row in rows}) > 1:
+        return ["machine", *titles], rows
+    return titles, [row[1:] for row in rows]
 
 
 def text(results: Sequence[Result]) -> str:

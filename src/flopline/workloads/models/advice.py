@@ -1,4 +1,4 @@
-"""What a change of size would gain over all of a model's GEMMs. It is fed times and paired ratios."""
+"""Estimates how much time a change of size would save over all of a model's GEMMs, from times and paired ratios."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ MIN_GAIN = 0.005
 
 @dataclass(frozen=True)
 class Gain:
-    """The share of the time of all GEMMs that is saved."""
+    """The share of the total GEMM time that is saved, with its confidence interval."""
 
     share: float
     low: float
@@ -24,7 +24,7 @@ class Gain:
 
 
 def changed_pairs(gemms: Sequence[Gemm], others: Sequence[Gemm]) -> list[tuple[Gemm, Gemm]] | None:
-    """Each GEMM that differs, with what it becomes. None if the two models do not correspond."""
+    """Pair each GEMM that changes with what it becomes. Return None if the two models do not correspond."""
     roles: list[dict[str, list[Gemm]]] = [defaultdict(list), defaultdict(list)]
     for role, side in zip(roles, (gemms, others), strict=True):
         for gemm in side:
@@ -38,7 +38,10 @@ def changed_pairs(gemms: Sequence[Gemm], others: Sequence[Gemm]) -> list[tuple[G
 
 
 def gain(ratios: Sequence[tuple[Gemm, Interval]], seconds: Mapping[Gemm, float]) -> Gain:
-    """`seconds` is one call's. Every ratio is taken at the same end of its interval, which errs on the safe side."""
+    """Return the share of time saved, where `seconds` holds the time of one call of each GEMM.
+
+    Every ratio is taken at the same end of its confidence interval, which errs on the safe side.
+    """
     total = sum(gemm.count * time for gemm, time in seconds.items())
 
     def saved(end: str) -> float:

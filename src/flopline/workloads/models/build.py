@@ -12,18 +12,19 @@ import torch
 import transformers
 
 from flopline.errors import BadInput
-from flopline.families.gemm.cases import ModelSettings
 from flopline.workloads.models import config as configs
 from flopline.workloads.models import nearby
 from flopline.workloads.models.record import Layout, Recorder, with_backward
 from flopline.workloads.models.spec import Gemm, Traced, Variant
+from flopline.workloads.shapes import ModelSettings
 
 USUAL_SEQ = 512
-CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by the version of transformers, and the model
-DTYPE = torch.bfloat16  # the only type that the grouped product takes
+# The name depends on the model and on the version of transformers.
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+DTYPE = torch.bfloat16  # The grouped matmul accepts only this type.
 
-# Making a mask may read values, which the meta device lacks. Most models take a ready one, which for a single
-# token fits a cache of any length; the others are tried in turn.
+# Building an attention mask may read values, which the meta device lacks. Most models accept a ready-made mask, which
+# for a single token fits a cache of any length. For other models, the remaining forms are tried in turn.
 Mask = Callable[[int, int, int], torch.Tensor | None]
 MASKS: tuple[Mask, ...] = (
     lambda batch, tokens, _: torch.zeros(batch, 1, tokens, tokens, dtype=DTYPE, device="meta"),
@@ -40,7 +41,7 @@ def main() -> None:
         traced = _traced(ModelSettings(**request), file, with_variants)
     except BadInput as error:
         sys.exit(" ".join(str(error).split()))
-    except Exception as error:  # whatever a model's code raises about its config
+    except Exception as error:  # A model's code may raise any error about its config.
         sys.exit(f"transformers cannot build or run it: {type(error).__name__}: {' '.join(str(error).split())[:400]}")
     print("\n" + json.dumps(asdict(traced)))
 
@@ -56,12 +57,13 @@ def _traced(settings: ModelSettings, file: str | None, with_variants: bool) -> T
         raise BadInput("the config has experts, but the model that transformers builds from it runs none")
     variants = []
     for what, change in nearby.changes(config, settings.tp) if with_variants else ():
-        with suppress(Exception):  # a size that this architecture does not allow
+        with suppress(Exception):  # Skip any size that this architecture does not allow.
             _, changed, _ = _run(configs.make({**fields, **change}), settings, seq, nested)
             words = ", ".join(
                 f"{name} {configs.size(config, name) or 'unset'} -> {size}" for name, size in change.items()
             )
-            variants += [Variant(what, words, changed)] * (changed != gemms)
+            if changed != gemms:
+                variants.append(Variant(what, words, changed))
     parameters = sum(weight.numel() for weight in model.parameters())
     return Traced(
         type(model).__name__, parameters, seq, gemms, variants, notes + more + configs.defaults_used(fields, config)
@@ -74,7 +76,8 @@ def _build(config: Any) -> Any:
     with torch.device("meta"):
         model = kind._from_config(config, dtype=DTYPE, attn_implementation="eager").eval()
     if any("expert" in name for name, _ in model.named_modules()):
-        with suppress(ValueError, AttributeError):  # one with a loop of its own then fails in its forward pass
+        # A model with its own loop over the experts refuses this, and then fails in its forward pass.
+        with suppress(ValueError, AttributeError):
             model.set_experts_implementation("grouped_mm")
     if "input_ids" not in inspect.signature(model.forward).parameters:
         raise BadInput(f"{kind.__name__} takes no tokens; only text decoders and encoders are covered")
@@ -112,7 +115,7 @@ def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tu
         gemms.append(Gemm("lm_head", 1, tokens, config.hidden_size, -(-vocabulary // settings.tp), 1, "nt"))
     if not gemms:
         raise BadInput("the model multiplies no matrices")
-    notes = ["Its convolutions are not counted."] * recorder.convolutions
+    notes = ["Its convolutions are not counted."] if recorder.convolutions else []
     return model, with_backward(gemms) if settings.phase == "train" else gemms, notes
 
 

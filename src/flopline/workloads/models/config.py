@@ -21,10 +21,10 @@ SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size"
 
 
 def load(name: str, file: str | None) -> tuple[dict[str, Any], list[str]]:
-    """The fields of the text model, and notes for the user."""
+    """Return the config fields of the text model, and notes for the user."""
     try:
         path = Path(file or hf_hub_download(name, "config.json"))
-    except Exception as error:  # the Hub's client has errors of several libraries
+    except Exception as error:  # The Hub's client raises errors from several libraries.
         cause = str(error).strip().splitlines()[0]
         raise BadInput(
             f"it is neither a file nor a folder, and the Hugging Face Hub did not give it: {cause}"
@@ -52,7 +52,7 @@ def make(fields: dict[str, Any]) -> Any:
     if kind not in CONFIG_MAPPING:
         own = "; it needs its repository's own code, which Flopline never runs" if "auto_map" in fields else ""
         raise BadInput(f"transformers {transformers.__version__} does not know the model_type '{kind}'{own}")
-    # Quantising changes no shape. The others could make transformers fetch and run code.
+    # Quantisation changes no shape. The other fields could make transformers fetch and run code.
     unwanted = re.compile(r"auto_map|quantization_config|_?(attn|experts)_implementation.*")
     config = transformers.AutoConfig.for_model(**{k: v for k, v in fields.items() if not unwanted.fullmatch(k)})
     if getattr(config, "num_hidden_layers", 0) > MAX_LAYERS:
@@ -61,14 +61,17 @@ def make(fields: dict[str, Any]) -> Any:
 
 
 def size(config: Any, name: str) -> Any:
-    """None if the config lacks it, or if it differs from layer to layer, which transformers answers with an error."""
+    """Return a config field, or None if it is missing or differs between layers (transformers then raises an error)."""
     with suppress(Exception):
         return getattr(config, name)
     return None
 
 
 def check_experts(fields: dict[str, Any]) -> bool:
-    """Whether the model has experts. transformers would ignore fields that it does not know, and fill in defaults."""
+    """Return whether the model has experts, and refuse expert fields that its model type does not read.
+
+    transformers would silently ignore such fields and fill in its defaults.
+    """
     default = CONFIG_MAPPING[fields["model_type"]]()
     aliases: dict[str, str] = getattr(default, "attribute_map", {})
     given = {aliases.get(name, name) for name in fields}
@@ -96,7 +99,7 @@ def defaults_used(fields: dict[str, Any], config: Any) -> list[str]:
 
 
 def model_class(config: Any) -> Any:
-    """The one that the config names; else the model with its language head, if it has one."""
+    """Return the class that the config names, or else the model with its language head, if it has one."""
     for name in getattr(config, "architectures", None) or []:
         named = getattr(transformers, name, None)
         if getattr(named, "config_class", None) is type(config):
@@ -110,7 +113,7 @@ def model_class(config: Any) -> Any:
         if type(config) in mapping:
             found = mapping[type(config)]
             return found[0] if isinstance(found, tuple) else found
-    # The text part of some models that also see is registered under no task.
+    # The text part of some vision-language models is not registered under any task.
     stem = type(config).__name__.removesuffix("Config")
     if bare := getattr(transformers, f"{stem}Model", None):
         return bare

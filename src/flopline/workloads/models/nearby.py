@@ -1,4 +1,4 @@
-"""Nearby sizes that are worth timing. None makes the model smaller, as that would be quicker for no good reason."""
+"""Proposes nearby sizes that are worth timing. None makes the model smaller, which would be trivially quicker."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ HEAD_SIZES = (64, 128)
 
 
 def changes(config: Any, degree: int) -> Iterator[tuple[str, dict[str, int]]]:
-    """What is changed, and the fields that change it."""
+    """Yield the name of each change, with the config fields that make it."""
     fields, aliases = config.to_dict(), getattr(config, "attribute_map", {})
     hidden, heads = (size_of(config, name) for name in ("hidden_size", "num_attention_heads"))
     if isinstance(vocabulary := fields.get("vocab_size"), int):
@@ -27,7 +27,7 @@ def changes(config: Any, degree: int) -> Iterator[tuple[str, dict[str, int]]]:
     size = fields.get("head_dim") or hidden // heads
     if "head_dim" in fields and size % 32:
         yield "head size", {"head_dim": -(-size // 32) * 32}
-    # Or the same width, cut into other heads.
+    # Also try the same total width, divided into heads of another size.
     shared = heads // (fields.get("num_key_value_heads") or heads)
     for other in HEAD_SIZES:
         count, rest = divmod(heads * size, other)
@@ -38,6 +38,6 @@ def changes(config: Any, degree: int) -> Iterator[tuple[str, dict[str, int]]]:
 
 
 def _above(size: int, multiples: tuple[int, ...]) -> list[int]:
-    """Rounded up to each multiple; if it is a multiple of them all already, the next of the smallest."""
+    """Round the size up to each multiple. If it is already a multiple of all, step up by the smallest."""
     rounded = {-(-size // multiple) * multiple for multiple in multiples} - {size} or {size + multiples[0]}
     return sorted(other for other in rounded if other <= MAX_GROWTH * size)

@@ -15,14 +15,14 @@ from flopline.errors import BadInput
 from flopline.workloads.models.spec import Gemm
 
 OPERANDS_FROM = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_grouped_mm": 0, "grouped_mm_fallback": 0}
-POSITIONS = re.compile(r"rotary|rope", re.IGNORECASE)  # an outer product of angles, made once
-# Every device of a group computes these whole: routers, and the low-rank projections of latent attention.
+POSITIONS = re.compile(r"rotary|rope", re.IGNORECASE)  # These modules compute an outer product of angles, only once.
+# Every device of a group computes these unsplit: routers, and the low-rank projections of latent attention.
 REPLICATED = re.compile(r"(^|[._])(router|gate)$|router\.|_a_proj")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What decides how a model is split."""
+    """The sizes that decide how a model is split over devices."""
 
     degree: int
     vocabulary: int
@@ -32,7 +32,7 @@ class Layout:
 
 
 class Recorder(TorchDispatchMode):
-    """Splits as Megatron does: a product of whole inputs by its columns, and the next one by its rows."""
+    """Records matmuls and splits them as Megatron does: one with unsplit inputs by columns, and the next by rows."""
 
     def __init__(self, model: torch.nn.Module, layout: Layout) -> None:
         super().__init__()
@@ -40,7 +40,8 @@ class Recorder(TorchDispatchMode):
         self.calls: Counter[tuple[str, int, int, int, int, str]] = Counter()
         self.convolutions = False
         self._weights = {id(weight) for weight in model.parameters()}
-        self._path: list[list[Any]] = [["", 0]]  # each running module's name, and its count of products so far
+        # This stack holds each running module's name and its count of matmuls so far.
+        self._path: list[list[Any]] = [["", 0]]
         for name, module in model.named_modules():
             short = re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name).removeprefix(f"{getattr(model, 'base_model_prefix', '')}.")
             module.register_forward_pre_hook(partial(self._enter, short), with_kwargs=True)
@@ -53,7 +54,7 @@ class Recorder(TorchDispatchMode):
     def _enter(self, name: str, _: object, *inputs: Any) -> None:
         self._path.append([name, 0])
         for tensor in tree_leaves(inputs) if name.endswith("*") else ():
-            if isinstance(tensor, Tensor):  # between layers, every device holds everything
+            if isinstance(tensor, Tensor):  # Between layers, every device holds the whole tensor.
                 vars(tensor)["split_up"] = False
 
     def _leave(self, *_: object) -> None:
@@ -73,7 +74,7 @@ class Recorder(TorchDispatchMode):
         self.convolutions |= operator == "convolution"
         output = func(*args, **kwargs or {})
         if operator in OPERANDS_FROM and not POSITIONS.search(self._path[-1][0]):
-            split = self._note(*args[OPERANDS_FROM[operator] :][:2], grouped="grouped" in operator)
+            split = self._record_matmul(*args[OPERANDS_FROM[operator] :][:2], grouped="grouped" in operator)
         from_weights = bool(inputs) and all(self._is_weight(x) for x in inputs)
         for tensor in tree_leaves(output):
             if isinstance(tensor, Tensor):
@@ -83,19 +84,19 @@ class Recorder(TorchDispatchMode):
     def _is_weight(self, tensor: Tensor) -> bool:
         return id(tensor) in self._weights or getattr(tensor, "from_weights", False)
 
-    def _note(self, a: Tensor, b: Tensor, *, grouped: bool) -> bool:
-        """Count one product, and say whether its output is split over the devices."""
+    def _record_matmul(self, a: Tensor, b: Tensor, *, grouped: bool) -> bool:
+        """Count one matmul, and return whether its output is split over the devices."""
         module, earlier = self._path[-1]
         self._path[-1][1] += 1
         (m, k), n, batch = a.shape[-2:], b.shape[-1], len(a) if a.dim() == 3 else 1
         layout = "".join("t" if x.stride(-1) != 1 and x.stride(-2) == 1 else "n" for x in (a, b))
         name, split = module, getattr(a, "split_up", False)
         if b.dim() == a.dim() == 3 and "expert" in module and self._is_weight(b):
-            grouped, m = True, m * self.layout.experts_per_token  # its code sends every token to every expert
+            grouped, m = True, m * self.layout.experts_per_token  # This model's code sends every token to every expert.
         if not grouped and not self._is_weight(b) and not self._is_weight(a):
             name = f"{module} ({('scores', 'values')[earlier % 2]})"
             batch = self._share(batch, name, "batch of heads") if split or getattr(b, "split_up", False) else batch
-            layout = "n" + ("t", "n")[earlier % 2]  # eager attention copies its operands; real kernels do not
+            layout = "n" + ("t", "n")[earlier % 2]  # Eager attention copies its operands, but real kernels do not.
         else:
             name += f" ({('up', 'down')[earlier % 2]})" if b.dim() == 3 else ""
             k, n, split = self._split_weight(name, k, n, split)
@@ -115,7 +116,7 @@ class Recorder(TorchDispatchMode):
         if REPLICATED.search(name):
             return k, n, False
         if n == layout.key_value_width and n < layout.degree * layout.head_size and re.search(r"[kv]_proj$", name):
-            return k, layout.head_size, True  # with fewer key heads than devices, each keeps a copy of one
+            return k, layout.head_size, True  # With fewer key heads than devices, each device keeps a copy of one head.
         return k, self._share(n, name, "output width"), True
 
     def _share(self, size: int, name: str, what: str) -> int:
@@ -125,7 +126,7 @@ class Recorder(TorchDispatchMode):
 
 
 def with_backward(gemms: list[Gemm]) -> list[Gemm]:
-    """Each product has two more in the backward pass, with an operand transposed."""
+    """Add the backward pass, in which each matmul has two more, each with one operand transposed."""
     flip = {"n": "t", "t": "n"}
     found = []
     for g in gemms:

@@ -1,4 +1,4 @@
-"""What is asked of a model, and what comes back. The tracing itself runs in a child process, which imports torch."""
+"""The request to trace a model, and its result. The tracing runs in a child process, which imports torch."""
 
 import json
 import subprocess
@@ -11,10 +11,12 @@ from typing import Any
 
 from flopline import storage
 from flopline.errors import BadInput
-from flopline.families.gemm.cases import ModelSettings, Shape
+from flopline.workloads.shapes import ModelSettings, Shape
 
 HERE = Path(__file__).parent
-START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from flopline.workloads.models.build import main; main()"
+START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from flopline.workloads.models.build import main; main()"
+)
 MAX_SECONDS = 600
 
 
@@ -30,7 +32,7 @@ class Gemm:
 
     @property
     def flops(self) -> int:
-        """Of all its calls."""
+        """Return the FLOPs of all calls of this GEMM."""
         return 2 * self.count * self.batch * self.m * self.k * self.n
 
     def shape(self) -> Shape:
@@ -39,8 +41,8 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Variant:
-    what: str  # vocabulary, MLP width or head size
-    change: str  # in the config's own terms
+    what: str  # This is "vocabulary", "MLP width" or "head size".
+    change: str  # This describes the change by the config's own field names.
     gemms: list[Gemm]
 
 
@@ -55,7 +57,7 @@ class Traced:
 
 
 def config_file(config: str) -> Path | None:
-    """None for a name on the Hugging Face Hub."""
+    """Return the path of a local config file, or None if `config` is a name on the Hugging Face Hub."""
     path = Path(config)
     if path.is_dir() and not (path / "config.json").is_file():
         raise BadInput(f"{path} holds no config.json")
@@ -65,7 +67,7 @@ def config_file(config: str) -> Path | None:
 
 
 def trace(settings: ModelSettings, *, with_variants: bool = False) -> Traced:
-    """Answers are kept in the user's cache, as importing transformers takes seconds."""
+    """Return a model's GEMMs. Results are kept in the user's cache, because importing transformers takes seconds."""
     if not find_spec("transformers"):
         raise BadInput("models need the `models` extra; in Flopline's folder, run: pip install '.[models]'")
     file = config_file(settings.config)
@@ -75,13 +77,13 @@ def trace(settings: ModelSettings, *, with_variants: bool = False) -> Traced:
     kept = [storage.cache_folder() / "models" / f"{name}-{variants}.json" for variants in (True, with_variants)]
     if not (found := next((path for path in kept if path.exists()), None)):
         found = kept[1]
-        storage.write_json(found, _ask({**request, "with_variants": with_variants}, settings.config))
+        storage.write_json(found, _trace_in_child({**request, "with_variants": with_variants}, settings.config))
     answer = json.loads(found.read_text(encoding="utf-8"))
     variants = [Variant(**{**v, "gemms": [Gemm(**gemm) for gemm in v["gemms"]]}) for v in answer["variants"]]
     return Traced(**{**answer, "gemms": [Gemm(**gemm) for gemm in answer["gemms"]], "variants": variants})
 
 
-def _ask(request: dict[str, Any], shown: str) -> Any:
+def _trace_in_child(request: dict[str, Any], shown: str) -> Any:
     command = [sys.executable, "-P", "-c", START, json.dumps(sys.path)]
     try:
         done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, timeout=MAX_SECONDS)

@@ -10,14 +10,14 @@ import urllib3
 from flopline import console, storage
 from flopline.errors import BadInput
 
-ATTEMPTS = 5  # in a row without getting further
+ATTEMPTS = 5  # The download gives up after this many attempts in a row without progress.
 FIRST_PAUSE_SECONDS = 0.5
 STALL_SECONDS = 60
-PASSING_STATUSES = (408, 416, 429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 416, 429, 500, 502, 503, 504)
 
 
 def public_name(url: str) -> str:
-    """The address without its password or query, which may hold a signature."""
+    """Return the URL without its password or its query, which may hold a signature."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -29,18 +29,18 @@ def download(url: str, target: Path) -> None:
     failures, furthest = 0, partial.stat().st_size
     while True:
         try:
-            _continue(url, partial)
+            _resume(url, partial)
             partial.replace(target)
             return
         except requests.HTTPError as error:
             cause = f"the server answered {error.response.status_code} {error.response.reason}"
-            passing = error.response.status_code in PASSING_STATUSES
+            transient = error.response.status_code in TRANSIENT_STATUSES
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             cause = f"the connection failed ({type(error).__name__})"
-            passing = not isinstance(error, ValueError | requests.exceptions.SSLError)
+            transient = not isinstance(error, ValueError | requests.exceptions.SSLError)
         size = partial.stat().st_size
         failures, furthest = (1 if size > furthest else failures + 1), max(size, furthest)
-        if not passing or failures >= ATTEMPTS:
+        if not transient or failures >= ATTEMPTS:
             raise BadInput(
                 f"cannot download {public_name(url)}: {cause}. Run again to resume, "
                 "or set dataset.source to a copy on disk"
@@ -49,13 +49,13 @@ def download(url: str, target: Path) -> None:
         time.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
 
 
-def _continue(url: str, partial: Path) -> None:
+def _resume(url: str, partial: Path) -> None:
     version_file = partial.with_suffix(".version")
     have = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"}
     if have:
         headers["Range"] = f"bytes={have}-"
-        # Should the file have changed meanwhile, this makes the server send all of it.
+        # If the file has changed in the meantime, this header makes the server send all of it.
         if version_file.exists() and (version := version_file.read_text()):
             headers["If-Range"] = version
     with requests.get(url, headers=headers, stream=True, timeout=STALL_SECONDS) as response:
@@ -66,7 +66,7 @@ def _continue(url: str, partial: Path) -> None:
         storage.write_text(version_file, response.headers.get("ETag", response.headers.get("Last-Modified", "")))
         total = have + int(response.headers.get("Content-Length", 0))
         with partial.open("ab") as file, console.progress("download", total, have) as advance:
-            # The raw stream, because a server may label the archive's own gzip as a transfer encoding.
+            # Read the raw stream, because a server may label the archive's own gzip as a transfer encoding.
             for chunk in response.raw.stream(2**16, decode_content=False):
                 file.write(chunk)
                 advance(len(chunk), f"{file.tell() / 1e6:.0f} MB")

@@ -17,11 +17,13 @@ from flopline.errors import BadInput
 from flopline.families.sparse.datasets import layout, smtx
 from flopline.families.sparse.datasets.layout import Stored
 
-MAX_DENSE_ELEMENTS = 2**30  # of one tensor of a checkpoint; the largest output layers have about as many
-MAX_NPZ_BYTES = 24 * layout.MAX_NNZ + 8 * layout.MAX_SIDE  # unpacked
-MAX_HEADER, MAX_LINE = 2**22, 256  # characters of Matrix Market text
-LOOKED_UP = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bias")  # rows are read, not multiplied
-DAMAGE = (
+# This limits one tensor of a checkpoint. The largest output layers have about this many elements.
+MAX_DENSE_ELEMENTS = 2**30
+MAX_NPZ_BYTES = 24 * layout.MAX_NNZ + 8 * layout.MAX_SIDE  # This limits the uncompressed size.
+MAX_HEADER, MAX_LINE = 2**22, 256  # These count characters of Matrix Market text.
+# A network looks up rows of these tensors, and does not multiply by them.
+EMBEDDING_NAMES = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bias")
+DAMAGED_FILE_ERRORS = (
     ValueError,
     TypeError,
     KeyError,
@@ -41,7 +43,7 @@ def read(stored: Stored) -> smtx.Pattern:
     readers = {".safetensors": _tensor, ".npz": _npz}
     try:
         values = readers.get(kind, _matrix_market)(stored)
-    except DAMAGE as error:
+    except DAMAGED_FILE_ERRORS as error:
         raise BadInput(f"{stored.path} cannot be read as {kind}: {' '.join(str(error).split())}") from None
     if values.dtype.kind == "c":
         raise BadInput(f"{stored.path} holds complex numbers; only real matrices can be measured")
@@ -58,7 +60,7 @@ def read(stored: Stored) -> smtx.Pattern:
 
 
 def _largest(values: Any, elements: int, sparsity: float) -> Any:
-    """Which values stay. Among equals the first do, so that the count is exact."""
+    """Return a mask of the largest values. Ties go to the earliest, so that exactly the right number is kept."""
     keep = round(elements * (1 - sparsity))
     if keep >= np.count_nonzero(values) or not keep:
         return (values != 0) & bool(keep)
@@ -76,7 +78,7 @@ def _within_limits(rows: int, cols: int, nnz: int, stored: Stored) -> None:
 def _matrix_market(stored: Stored) -> Any:
     opener: Any = gzip.open if stored.path.suffix.lower() == ".gz" else open
     with opener(stored.path, "rt", encoding="utf-8-sig", errors="replace") as text:
-        # Through memory: SciPy knows no byte-order mark, and on a text stream it can loop for ever.
+        # Go through a buffer, because SciPy cannot handle a byte-order mark and can loop for ever on a text stream.
         head = text.read(MAX_HEADER)
         rows, cols, entries, *_ = io.mminfo(BytesIO(head.encode()))
         if entries > layout.MAX_NNZ:
@@ -88,7 +90,7 @@ def _matrix_market(stored: Stored) -> Any:
             whole.write(piece.encode())
             if whole.tell() > MAX_HEADER + MAX_LINE * entries:
                 raise ValueError(f"it is far longer than its {entries:,} entries need")
-    whole.write(b"\n")  # SciPy reads past the end of a last line that has none
+    whole.write(b"\n")  # SciPy reads past the end of a last line that has no newline.
     whole.seek(0)
     return io.mmread(whole)
 
@@ -101,7 +103,7 @@ def _npz(stored: Stored) -> Any:
     if matrix.ndim != 2:
         raise ValueError(f"it has {matrix.ndim} dimension(s), not 2")
     if hasattr(matrix, "check_format"):
-        matrix.check_format()  # loading does not look at the indices
+        matrix.check_format()  # Loading does not validate the indices.
     return matrix
 
 
@@ -120,7 +122,7 @@ def _checkpoint(path: Path) -> Iterator[Any]:
 
 
 def weight_names(path: Path) -> list[str]:
-    """A checkpoint's tensors that a network multiplies by: no biases, masks, counters or embeddings."""
+    """Return the checkpoint's tensors that a network multiplies by: no biases, masks, counters or embeddings."""
     names = []
     with _checkpoint(path) as opened:
         for name in sorted(opened.keys()):
@@ -130,14 +132,14 @@ def weight_names(path: Path) -> list[str]:
             if (
                 is_matrix
                 and (floating or tensor.get_dtype() == "I8")
-                and not (len(shape) == 2 and LOOKED_UP.search(name))
+                and not (len(shape) == 2 and EMBEDDING_NAMES.search(name))
             ):
                 names.append(name)
     return names
 
 
 def _tensor(stored: Stored) -> Any:
-    """A convolution's weight is flattened, as for im2col."""
+    """Read one tensor of a checkpoint as a matrix. A convolution's weight is flattened, as for im2col."""
     with _checkpoint(stored.path) as opened:
         if np.prod(opened.get_slice(stored.tensor).get_shape()) > MAX_DENSE_ELEMENTS:
             raise BadInput(f"{stored.path}: {stored.tensor} has more than {MAX_DENSE_ELEMENTS:,} elements")

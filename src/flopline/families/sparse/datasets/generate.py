@@ -9,11 +9,11 @@ import numpy as np
 
 from flopline.families.sparse.datasets import layout, smtx
 
-Layer = tuple[str, int, int, int | None]  # name, rows, columns, width of the dense operand
+Layer = tuple[str, int, int, int | None]  # The fields are the name, rows, columns and the dense operand's width.
 
 
 def rn50_layers() -> Iterator[Layer]:
-    """ResNet-50's convolutions, flattened for im2col, under the collection's names."""
+    """Yield ResNet-50's convolutions, flattened for im2col, under the names that DLMC uses."""
     yield "initial_conv", 64, 147, 112**2
     channels_in, side_in = 64, 56
     for group, (blocks, inner, side) in enumerate([(3, 64, 56), (4, 128, 28), (6, 256, 14), (3, 512, 7)], 1):

@@ -1,4 +1,4 @@
-"""How DLMC is laid out, `<model>/<method>/<sparsity>/<layer>.smtx`, and choosing files from it."""
+"""DLMC's folder layout, `<model>/<method>/<sparsity>/<layer>.smtx`, and the selection of files from it."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from flopline.errors import BadInput
 URL = "https://storage.googleapis.com/sgk-sc2020/dlmc.tar.gz"
 INDEX = "dlmc.csv"
 WIDTHS = "rn50_batchsizes.txt"
-GENERATED_MARK = "GENERATED"  # a file of this name marks every matrix below its folder as generated
+GENERATED_MARK = "GENERATED"  # A file of this name marks every matrix below its folder as generated.
 TOP_FILES = (INDEX, WIDTHS, GENERATED_MARK)
 FORMATS = (".smtx", ".mtx", ".mtx.gz", ".npz", ".safetensors")
 SPARSITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
@@ -29,11 +29,11 @@ class Header:
 
 @dataclass(frozen=True)
 class Stored:
-    """Where a matrix is read from."""
+    """The location of a matrix on disk."""
 
     path: Path
-    tensor: str | None = None  # in a checkpoint
-    sparsity: float | None = None  # to prune it to, by magnitude
+    tensor: str | None = None  # This names the tensor, if the file is a checkpoint.
+    sparsity: float | None = None  # If this is set, the matrix is pruned by magnitude to this sparsity.
 
 
 def parse_header(line: str, file: object) -> Header:
@@ -80,7 +80,7 @@ class Selection:
         return [f"{self.model}/{self.method}/{sparsity:g}" for sparsity in dict.fromkeys(self.sparsities)]
 
     def may_want(self, name: PurePath) -> bool:
-        """Judge by the name alone, which spares reading the file."""
+        """Return whether the selection may include this file, judging by its name so that it need not be read."""
         return is_matrix(name) and str(name.parent) in self.folders() and any(x.named(name.stem) for x in self.layers)
 
     def wants(self, layer: str, rows: int, cols: int) -> bool:
@@ -101,7 +101,7 @@ def format_of(name: PurePath) -> str | None:
 
 
 def level_of(name: str) -> tuple[str, float | None, str]:
-    """A matrix's name as network, level of pruning and layer. The level is a folder's name, such as 0.9."""
+    """Split a matrix's name into network, sparsity and layer. The sparsity is a folder's name, such as 0.9."""
     if found := re.fullmatch(r"(?:(.*)/)?(0|0?\.\d+|1)/(.+)", name):
         return found[1] or "", float(found[2]), found[3]
     network, _, layer = name.rpartition("/")
@@ -109,7 +109,7 @@ def level_of(name: str) -> tuple[str, float | None, str]:
 
 
 def matrix_files(path: Path) -> list[Path]:
-    """The file itself, or every matrix below the folder, sorted."""
+    """Return the file itself, or for a folder every matrix file below it, sorted."""
     if not path.exists():
         raise BadInput(f"{path} does not exist")
     if not path.is_dir():
@@ -118,12 +118,12 @@ def matrix_files(path: Path) -> list[Path]:
 
 
 def collection_root(folder: Path) -> Path:
-    """The collection, given its folder or the one that it was unpacked into."""
+    """Return the collection's folder, given either that folder or the one that it was unpacked into."""
     return folder / "dlmc" if (folder / "dlmc").is_dir() else folder
 
 
 def folder_files(source: Path, selection: Selection) -> list[Path]:
-    """The files of an unpacked collection that the selection may need."""
+    """Return the files of an unpacked collection that the selection may need."""
     root = collection_root(source)
     matrices = [file for place in selection.folders() for file in (root / place).glob("*")]
     return [file for file in [root / name for name in TOP_FILES] + matrices if file.is_file()]

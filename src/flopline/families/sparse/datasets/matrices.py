@@ -10,22 +10,22 @@ from pathlib import Path
 from flopline.errors import BadInput
 from flopline.families.sparse.datasets import layout
 
-MAX_MATRICES = 20_000  # DLMC has 3,846
+MAX_MATRICES = 20_000  # DLMC has 3,846 matrices.
 
 
 @dataclass(frozen=True)
 class Matrix:
-    name: str  # relative to the collection, or to the folder that the user gave
+    name: str  # The name is relative to the collection, or to the folder that the user gave.
     stored: layout.Stored
     rows: int
     cols: int
     nnz: int
-    width: int | None  # of the dense operand that the layer meets in its network
+    width: int | None  # This is the width of the dense operand that the layer multiplies in its network.
     generated: bool
 
     @property
     def layer(self) -> str:
-        """Its name without the level of pruning."""
+        """Return the matrix's name without its sparsity folder."""
         network, _, layer = layout.level_of(self.name)
         return f"{network}/{layer}".lstrip("/")
 
@@ -39,7 +39,10 @@ class Matrix:
 
 
 def matrices_at(path: Path, sparsities: Sequence[float] | None = None, layers: Sequence[str] = ("*",)) -> list[Matrix]:
-    """Given sparsities, matrices with values are pruned to each, and .smtx files are chosen by their folder."""
+    """Return the matrices in a file or folder.
+
+    If `sparsities` is given, matrices with values are pruned to each, and .smtx files are chosen by their folder.
+    """
     files = layout.matrix_files(path)
     if not files:
         raise BadInput(f"there is no matrix below {path}; the formats are {', '.join(layout.FORMATS)}")
@@ -59,7 +62,8 @@ def matrices_at(path: Path, sparsities: Sequence[float] | None = None, layers: S
 def _contents(
     file: Path, root: Path, sparsities: Sequence[float] | None, layers: layout.Layers
 ) -> Iterator[tuple[str, layout.Stored]]:
-    from flopline.families.sparse.datasets import formats  # brings in NumPy, which planning does without
+    # This is imported late because it loads NumPy, which planning otherwise does not need.
+    from flopline.families.sparse.datasets import formats
 
     name, kind = file.relative_to(root).as_posix(), layout.format_of(file) or ".smtx"
     folder = name.rpartition("/")[0]
@@ -69,7 +73,7 @@ def _contents(
             yield name, layout.Stored(file.absolute())
         return
     if kind == ".safetensors":
-        # The files of a checkpoint in several parts are one network.
+        # The shards of a checkpoint belong to one network.
         network = re.sub(r"-\d+-of-\d+", "", name)
         members: dict[str, str | None] = {
             tensor: tensor for tensor in formats.weight_names(file) if layers.named(tensor)
@@ -122,7 +126,7 @@ def _read_widths(file: Path | None) -> dict[str, int]:
 
 
 def count_products(left: Matrix, right: Matrix | None) -> int:
-    """The scalar products in left @ right, or in left @ left.T."""
+    """Count the scalar products in left @ right, or in left @ left.T if `right` is None."""
     import numpy as np
 
     from flopline.families.sparse.datasets import formats

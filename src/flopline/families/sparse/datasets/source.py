@@ -7,11 +7,11 @@ from pydantic import Field
 
 from flopline.errors import BadInput
 from flopline.families.sparse.datasets import layout
-from flopline.schema import Model, Text
+from flopline.schema import Schema, Text
 
 
-class Source(Model):
-    source: Text = "generated"  # or dlmc, a folder, an archive or a URL
+class Source(Schema):
+    source: Text = "generated"  # The alternatives are "dlmc", a folder, an archive or a URL.
     sha256: Annotated[Text, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
 
     @property
@@ -25,7 +25,7 @@ class Source(Model):
         return self.source if self.source.lower().startswith(("http://", "https://")) else None
 
     def files(self, selection: layout.Selection) -> list[Path] | None:
-        """What would be read of a source on disk."""
+        """Return the files that would be read from a source on disk, or None for any other source."""
         if self.generated or self.url:
             return None
         path = Path(self.source)

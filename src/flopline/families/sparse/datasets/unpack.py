@@ -17,9 +17,10 @@ from flopline import console
 from flopline.errors import BadInput
 from flopline.families.sparse.datasets import layout, smtx
 
-MAX_MEMBER_BYTES = 2 * 2**30  # the text of a matrix at the limits of layout.py is under 1 GiB
+MAX_MEMBER_BYTES = 2 * 2**30  # The text of a matrix at the limits in layout.py is under 1 GiB.
 
-Member = tuple[PurePosixPath, int, Callable[[], IO[bytes] | None]]  # name, size, how to open it
+# The fields are the name, the size and a function that opens the member.
+Member = tuple[PurePosixPath, int, Callable[[], IO[bytes] | None]]
 
 
 def unpack(source: Path, folder: Path, selection: layout.Selection, shown: str) -> None:
@@ -105,7 +106,7 @@ def _copy(
         raise BadInput(f"{name} has {size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}")
     try:
         content = opened()
-    except KeyError:  # a link to nothing
+    except KeyError:  # The member is a link whose target is missing.
         content = None
     if content is None:
         raise BadInput(f"{name} is not a file")

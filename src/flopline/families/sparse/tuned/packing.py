@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from flopline.devices import host
 from flopline.devices.cpu import loops
 
-FIRST, LAST = 1, 2  # a run's flags: it starts its row's sums from zero; it writes them to the output
+FIRST, LAST = 1, 2  # These flag a run. FIRST starts its row's sums from zero, and LAST writes them to the output.
 
-MIN_VECTORS, MAX_VECTORS = 5, 8  # fewer sums cannot hide the latency of a multiply-add; more make pieces short
-NONZERO_COST = 1.0  # fetching a value and an offset, in vector operations
-MIN_RUN = 5.0  # shorter runs spend more on moving their sums than the first-level cache saves
-MIN_REUSE = 2.5  # how often a dense row must be used for copying it to pay
-OPERATIONS_PER_THREAD = 20_000  # below this, waking another thread costs more than it saves
+# Fewer sums cannot hide the latency of a multiply-add, and more would make the pieces short.
+MIN_VECTORS, MAX_VECTORS = 5, 8
+NONZERO_COST = 1.0  # This is the cost of fetching a value and an offset, in vector operations.
+MIN_RUN = 5.0  # Shorter runs spend more on moving their sums than the L1 cache saves.
+MIN_REUSE = 2.5  # A dense row must be used this often for copying it to pay off.
+OPERATIONS_PER_THREAD = 20_000  # With less work than this, waking another thread costs more than it saves.
 FIRST_LEVEL_SHARE = 0.9
-ONE_PIECE_SHARE = 1.5  # of the first level: spilling a little costs less than a second piece
+# One piece may be this multiple of the L1 cache, as spilling a little costs less than a second piece.
+ONE_PIECE_SHARE = 1.5
 SECOND_LEVEL_SHARE = 0.3
-SUMS_SHARE = 0.3  # of the second level
+SUMS_SHARE = 0.3  # The partial sums may fill this share of the L2 cache.
 
 Indices = NDArray[np.int64]
 
@@ -31,25 +33,25 @@ Indices = NDArray[np.int64]
 @dataclass(frozen=True)
 class Tiling:
     lanes: int
-    vectors: int  # of a panel
+    vectors: int  # A panel is this many vectors wide.
     panels: int
-    piece_rows: int  # zero if the dense operand is read in place
+    piece_rows: int  # This is zero if the dense operand is read in place.
     row_parts: int
     threads: int
 
 
 @dataclass(frozen=True)
 class Packed:
-    runs: NDArray[np.int32]  # [row, end of its non-zeros]
-    starts: Indices  # [part, piece, flags] -> its first run, and one more for the end
-    part_rows: Indices  # each part's first row, and one more for the end
-    offsets: NDArray[np.uint32]  # of each non-zero's dense row, within the piece, in elements
+    runs: NDArray[np.int32]  # Each run is stored as [row, end of its non-zeros].
+    starts: Indices  # This gives the first run of each [part, piece, flags], with one more entry for the end.
+    part_rows: Indices  # This gives each part's first row, with one more entry for the end.
+    offsets: NDArray[np.uint32]  # This gives each non-zero's dense row, as an offset in elements within the piece.
     values: NDArray[np.floating]
-    used: Indices  # the dense rows that any non-zero meets
+    used: Indices  # These are the dense rows that at least one non-zero multiplies.
 
 
 def choose(m: int, k: int, n: int, nnz: int, size: int, threads: int) -> Tiling:
-    """`k` counts only the columns that are not empty, `size` is an element's bytes, and n is at least 2."""
+    """Choose a tiling. `k` counts only non-empty columns, `size` is an element's bytes, and n is at least 2."""
     lanes = min(loops.vector_bits() // 8 // size, 2 ** ((n - 1).bit_length() - 1))
     needed = math.ceil(n / lanes)
     widths = range(min(MAX_VECTORS, needed), 1, -1)
@@ -62,9 +64,9 @@ def choose(m: int, k: int, n: int, nnz: int, size: int, threads: int) -> Tiling:
     if density * min(k, piece_rows) < MIN_RUN:
         piece_rows = int(SECOND_LEVEL_SHARE * second_level / row_bytes)
     pieces = 1 if k * row_bytes <= ONE_PIECE_SHARE * first_level else math.ceil(k / piece_rows)
-    # Threads share out the panels if those divide evenly, as each part of the rows copies every piece again.
+    # Threads split the panels if those divide evenly, because each part of the rows copies every piece again.
     row_parts = 1 if panels >= 8 * threads else threads // math.gcd(panels, threads)
-    if pieces > 1:  # the sums between pieces should stay in the second level
+    if pieces > 1:  # The partial sums between pieces should stay in the L2 cache.
         row_parts *= math.ceil(m * row_bytes / row_parts / (SUMS_SHARE * second_level))
     reuse = density * m / row_parts
     if reuse < MIN_REUSE * (3 if k * row_bytes <= first_level else 1) or density * min(k, piece_rows) < 1:
@@ -73,7 +75,7 @@ def choose(m: int, k: int, n: int, nnz: int, size: int, threads: int) -> Tiling:
 
 
 def balanced(work_before_row: Indices, parts: int) -> Indices:
-    """Where to cut the rows so that each part has a like share of the work."""
+    """Return the rows at which to cut, so that each part has a similar share of the work."""
     cuts = np.searchsorted(work_before_row, np.linspace(0, work_before_row[-1], parts + 1))
     cuts[0], cuts[-1] = 0, len(work_before_row) - 1
     return cuts
@@ -100,7 +102,7 @@ def pack(row_offsets: Indices, columns: Indices, values: NDArray[np.floating], n
     begins, counts, flags = (np.concatenate(x) for x in ([begins, none], [counts, none], [flags, none + FIRST + LAST]))
     part_rows = balanced(row_offsets + 2 * np.arange(m + 1), tiling.row_parts)
     group = 4 * ((np.searchsorted(part_rows, row, "right") - 1) * pieces + piece) + flags
-    # Like runs follow one another, so that the processor predicts where each one ends.
+    # Runs of equal length are put next to each other, so that the branch predictor learns where each one ends.
     order = np.lexsort((counts, group))
     ends = np.cumsum(counts[order])
     taken = np.repeat(begins[order] - ends + counts[order], counts[order]) + np.arange(len(columns))

@@ -1,4 +1,4 @@
-"""sparse @ sparse with a CSR result, by one of two methods. All work on the right operand is in the call."""
+"""Computes sparse @ sparse as CSR, by one of two methods. All work on the right operand is in the timed call."""
 
 from typing import Any
 
@@ -13,12 +13,13 @@ from flopline.families.sparse.tuned import packing, spmm
 from flopline.kernels import Call, simd, with_info
 from flopline.kernels.jit import compiled
 
-# Rough cycles, which only choose the method.
-SCATTER_CYCLES = 2.0  # for a product
-VECTOR_CYCLES = 0.9  # for a vector of products
-EXPAND_CYCLES = 0.5  # for an element of the expanded operand
-COMPRESS_CYCLES = 2.0  # for an element of a dense row of the product
-WALK_SHARE = 4  # a row with fewer products than its length over this is collected by walking them again
+# These are rough costs in cycles, used only to choose the method.
+SCATTER_CYCLES = 2.0  # This is the cost per scalar product.
+VECTOR_CYCLES = 0.9  # This is the cost per vector of products.
+EXPAND_CYCLES = 0.5  # This is the cost per element of the expanded operand.
+COMPRESS_CYCLES = 2.0  # This is the cost per element of a dense row of the product.
+# A row with fewer than n / WALK_SHARE products is collected by walking those products again, not by scanning it.
+WALK_SHARE = 4
 PRODUCTS_PER_THREAD = 20_000
 
 
@@ -59,7 +60,7 @@ def prepare(a: Tensor, b: Tensor, threads: int) -> Call:
 
 
 def _arrays(matrix: Tensor) -> tuple[Any, Any, Any]:
-    # Unsigned, so that numba does not test each index for being negative.
+    # The indices are unsigned, so that numba does not test each one for being negative.
     offsets, columns = (x.int().numpy().view(np.uint32) for x in (matrix.crow_indices(), matrix.col_indices()))
     return offsets, columns, matrix.values().numpy()
 
@@ -82,7 +83,7 @@ def _expand_in_threads(matrix: Any, dense: Any, threads: int, _: int) -> None:
 
 @compiled()
 def _collect(left: Any, right: Any, full: int, n: int, cuts: Any, regions: Any, result: Any, thread: int) -> None:
-    """Write a thread's rows into its region: from the full product at that address, or else by scattering."""
+    """Write a thread's rows into its region: from the dense product at `full`, or by scattering if that is 0."""
     (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values) = left, right
     columns, values = simd.pointer(result[1].ctypes.data, result[1]), simd.pointer(result[2].ctypes.data, a_values)
     accumulator = np.zeros(0 if full else n, a_values.dtype)

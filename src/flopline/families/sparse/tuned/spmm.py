@@ -1,4 +1,4 @@
-"""sparse @ dense with the sums of a panel held in vector registers. packing.py explains the terms."""
+"""Computes sparse @ dense with a panel's sums held in vector registers. packing.py explains the terms."""
 
 import time
 from collections.abc import Callable
@@ -20,15 +20,15 @@ LINE_BYTES = 64
 PAGE_BYTES = 4096
 ROWS_AHEAD = 6
 
-# The positions in a job, which is one array, as every argument adds to the cost of a call.
+# These index the `job` array. The parameters travel in one array, because every argument adds to a call's cost.
 N, PANELS, PIECE_ROWS, ROW_PARTS, PIECES, THREADS, USED_COUNT, SCRATCH, SCRATCH_BYTES = range(9)
 RUNS, STARTS, PART_ROWS, OFFSETS, VALUES, USED = range(9, 15)
 
-Multiply = Callable[[int, int], None]  # given the addresses of the dense operand and of the output
+Multiply = Callable[[int, int], None]  # The arguments are the addresses of the dense operand and the output.
 
 
 def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
-    """The product with any contiguous dense operand of n columns, and the tiling that was chosen."""
+    """Return a function that multiplies `a` by any contiguous dense operand of n columns, and the chosen tiling."""
     start = time.perf_counter()
     row_offsets, columns = (x.numpy().astype(np.int64) for x in (a.crow_indices(), a.col_indices()))
     values = a.values().numpy()
@@ -42,7 +42,7 @@ def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
     pieces = (len(packed.starts) - 1) // tiling.row_parts // 4
     scratch_rows = tiling.piece_rows + (int(np.diff(packed.part_rows).max()) if pieces > 1 else 0)
     scratch_bytes = (scratch_rows * tiling.vectors * tiling.lanes * values.itemsize // PAGE_BYTES + 1) * PAGE_BYTES
-    scratch = torch.zeros(tiling.threads * scratch_bytes, dtype=torch.uint8)  # torch aligns to a cache line
+    scratch = torch.zeros(tiling.threads * scratch_bytes, dtype=torch.uint8)  # torch aligns this to a cache line.
     arrays = (packed.runs, packed.starts, packed.part_rows, packed.offsets, packed.values, packed.used)
     sizes = [n, tiling.panels, tiling.piece_rows, tiling.row_parts, pieces, tiling.threads, used]
     job = np.array([*sizes, scratch.data_ptr(), scratch_bytes, *(x.ctypes.data for x in arrays)], np.int64)
@@ -57,7 +57,7 @@ def prepare(a: Tensor, n: int, threads: int) -> tuple[Multiply, dict[str, Any]]:
 
 @compiled()
 def _share(job: Any, form: Any, b: int, out: int, thread: int) -> None:
-    """One thread's share of the (part, panel) tasks."""
+    """Run one thread's share of the (part, panel) tasks."""
     width = simd.tile_bytes(form)
     stride, in_order = job[N] * simd.element_bytes(form), width - simd.vector_bytes(form)
     last = min(in_order, stride - simd.vector_bytes(form))
@@ -76,14 +76,14 @@ def _share(job: Any, form: Any, b: int, out: int, thread: int) -> None:
         for piece in range(pieces):
             first_used = piece * piece_rows
             for row in range(min(piece_rows, job[USED_COUNT] - first_used)):
-                # Rows lie too far apart for the processor to guess the next.
+                # The rows lie too far apart for the hardware prefetcher to predict the next one.
                 ahead = b + column + used[min(first_used + row + ROWS_AHEAD, job[USED_COUNT] - 1)] * stride
                 for line in range(0, width + 1, LINE_BYTES):
                     simd.prefetch(ahead + line)
                 simd.store(
                     simd.load(form, b + column + used[first_used + row] * stride, last), copy + row * width, in_order
                 )
-            # Runs of like flags follow one another, and each kind gets a loop of its own.
+            # Runs with the same flags are stored together, and each kind gets a loop of its own.
             at = 4 * (part * pieces + piece)
             target = (out + column, stride, last)
             scratch = (sums, width, in_order)

@@ -14,8 +14,8 @@ MIN_PEAK = 5.0
 WORST_OVER_PEAK = 1.5
 
 
-class TooLarge(WrongOutput):
-    """The output is a finite distance from the reference, but too far."""
+class OutsideLimit(WrongOutput):
+    """The output is finite, but too far from the reference."""
 
     def __init__(self, message: str, error: float) -> None:
         super().__init__(message)
@@ -29,7 +29,7 @@ class Errors:
     limit: float
 
 
-def check(parts: Iterable[Part]) -> Errors:
+def check_parts(parts: Iterable[Part]) -> Errors:
     """Raise WrongOutput unless every part is within its limits."""
     wrong_squares = reference_squares = worst = limit = 0.0
     for part in parts:
@@ -45,6 +45,7 @@ def _relative(wrong_squares: float, reference_squares: float) -> float:
 
 
 def _check_part(part: Part) -> tuple[float, float, float]:
+    """Return the sums of squares of the errors and of the reference, and the worst error over the RMS."""
     wrong_squares = reference_squares = largest_error = largest_value = 0.0
     count = 0
     for difference, reference in part.blocks:
@@ -58,23 +59,23 @@ def _check_part(part: Part) -> tuple[float, float, float]:
         count += int(torch.count_nonzero(reference))
     error = _relative(wrong_squares, reference_squares)
     if not count:
-        if largest_error:
-            raise TooLarge(f"{part.name} should be all zero, but holds {largest_error:.3g}", error)
+        if largest_error > part.element_allowance:
+            raise OutsideLimit(f"{part.name} should be all zero, but holds {largest_error:.3g}", error)
         return 0.0, 0.0, 0.0
     rms = max(math.sqrt(reference_squares / count), part.typical_rms)
-    # The errors of a few elements do not average out.
-    limit = part.limit * (1 + 4 / math.sqrt(count))
+    limit = part.limit * (1 + 4 / math.sqrt(count)) if part.widen_for_few_elements else part.limit
     if math.sqrt(wrong_squares / count) > limit * rms:
-        raise TooLarge(f"{part.name} has a relative error of {error:.2g}; the limit is {limit:.2g}", error)
+        raise OutsideLimit(f"{part.name} has a relative error of {error:.2g}; the limit is {limit:.2g}", error)
     worst, worst_limit = largest_error / rms, WORST_OVER_PEAK * limit * max(MIN_PEAK, largest_value / rms)
+    worst_limit = max(worst_limit, part.element_allowance / rms)
     if worst > worst_limit:
         message = f"an element of {part.name} is off by {worst:.2g} times the RMS; the limit is {worst_limit:.2g}"
-        raise TooLarge(message, error)
+        raise OutsideLimit(message, error)
     return wrong_squares, reference_squares, worst
 
 
 def _size(values: torch.Tensor) -> tuple[float, float]:
-    """The sum of squares, and the largest magnitude."""
+    """Return the sum of squares, and the largest magnitude."""
     if not values.numel():
         return 0.0, 0.0
     flat = values.reshape(-1)

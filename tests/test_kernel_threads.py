@@ -1,8 +1,8 @@
-"""Which threads the yardsticks run on, and which are stilled, in real workers with real pools."""
+"""Which threads the yardsticks run on, and which are parked, in real workers with real pools."""
 
 import pytest
 
-from flopline.devices.cpu import kernel_threads as team
+from flopline.devices.cpu import kernel_threads
 
 BUSY_THREADS = {"in_openmp": 2, "in_openblas": 2, "alone": 1, "in_openmp_at_first": 1, "in_its_own_pool": None}
 
@@ -22,8 +22,8 @@ def test_a_kernels_own_threads_are_sampled_and_no_others_stay_awake(flopline, ca
 
 def test_the_slowest_busy_core_counts(monkeypatch):
     cores = [{"gemm": 1.0, "scalar": 4.0}, {"gemm": 3.0, "scalar": 2.0}]
-    monkeypatch.setattr(team.YARDSTICKS, "of_busy_threads", lambda launch, threads: cores)
-    two = team.Team(2, team.Pool(run=print, rest=print))
+    monkeypatch.setattr(kernel_threads.YARDSTICKS, "of_busy_threads", lambda launch, threads: cores)
+    two = kernel_threads.KernelThreads(2, kernel_threads.Pool(run=print, rest=print))
     with two.finding():
         pass
     assert two.yardsticks() == {"gemm": 3.0, "scalar": 4.0}

@@ -1,4 +1,4 @@
-"""Rates that the hardware cannot have delivered."""
+"""Recognising rates that the hardware cannot have delivered."""
 
 import math
 
@@ -17,7 +17,7 @@ CAUSE = "the call may skip work, or return before it is done"
 
 
 def implausible(job: Job, case: Case, arithmetic: str, seconds: float, ceilings: Ceilings | None) -> str | None:
-    """The reason, if a call cannot have been this quick."""
+    """Return the reason if a call cannot have been this quick, and otherwise None."""
     seconds = max(seconds, 1e-12)
     stated = job.protocol.peak_gflops
     peaks = [(stated * 1e9 if stated else job.hardware.peaks.get(arithmetic, math.inf), STATED_MARGIN, "peak")]

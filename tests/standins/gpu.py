@@ -1,6 +1,6 @@
-"""A stand-in for an NVIDIA card: torch.cuda, the driver and NVML, over CPU tensors and a made-up clock.
+"""A stand-in for an NVIDIA GPU: torch.cuda, the driver and NVML, over CPU tensors and a made-up clock.
 
-The host takes LAUNCH seconds to queue an operator, and the card then runs it for as long as COSTS says.
+The host takes LAUNCH seconds to queue an operator, and the GPU then runs it for as long as COSTS says.
 """
 
 import types
@@ -13,7 +13,7 @@ LAUNCH, REPLAY = 20e-6, 5e-6
 COSTS = {"mm": 4e-6, "zero_": 90e-6, "_local_scalar_dense": 0.0}
 
 
-class Card(TorchDispatchMode):
+class Gpu(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.host = self.free_at = self.elsewhere_until = 0.0
@@ -39,38 +39,38 @@ class Card(TorchDispatchMode):
         self.host = max(self.host, self.free_at, self.elsewhere_until)
 
     def install(self, monkeypatch):
-        card = self
+        gpu = self
 
         class Event:
             def __init__(self, enable_timing):
                 assert enable_timing
 
             def record(self):
-                card.queue(0)
-                self.at = card.free_at
+                gpu.queue(0)
+                self.at = gpu.free_at
 
             def synchronize(self):
-                card.host = max(card.host, self.at)
+                gpu.host = max(gpu.host, self.at)
 
             def elapsed_time(self, end):
-                assert card.host >= end.at, "the event has not been waited for"
+                assert gpu.host >= end.at, "the event has not been waited for"
                 return 1000 * (end.at - self.at)
 
         class Graph:
             def replay(self):
-                card.host += REPLAY
+                gpu.host += REPLAY
                 with torch.utils._python_dispatch._disable_current_modes():
                     for func, args, kwargs, output in self.operators:
                         output.copy_(func(*args, **kwargs))
-                        card.queue(COSTS.get(func.overloadpacket.__name__, 1e-6))
+                        gpu.queue(COSTS.get(func.overloadpacket.__name__, 1e-6))
 
         @contextmanager
         def capture(graph, stream):
-            graph.operators = card.captured = []
+            graph.operators = gpu.captured = []
             try:
                 yield
             finally:
-                card.captured = None
+                gpu.captured = None
 
         stream = types.SimpleNamespace(wait_stream=lambda _: None)
         for name, value in {
@@ -91,7 +91,7 @@ class Card(TorchDispatchMode):
 
 
 class Driver:
-    """Of libcuda, with cards of these names."""
+    """Of libcuda, with GPUs of these names."""
 
     def __init__(self, *names):
         self.names = names
@@ -119,8 +119,8 @@ class Driver:
         value._obj.value = {16: 132 if hopper else 108, 38: 50 * 2**20, 75: 9 if hopper else 8, 76: 0}[number]
 
 
-def nvml(card, processes=()):
-    """A card at 500 W that its power cap holds back. It has no function that would change a setting."""
+def nvml(gpu, processes=()):
+    """A GPU at 500 W that its power cap holds back. It has no function that would change a setting."""
     return types.SimpleNamespace(
         NVMLError=type("NVMLError", (Exception,), {}),
         nvmlInit=lambda: None,
@@ -128,6 +128,6 @@ def nvml(card, processes=()):
         nvmlDeviceGetClockInfo=lambda _, kind: {1: 1755, 2: 2619}[kind],
         nvmlDeviceGetTemperature=lambda _, sensor: 61,
         nvmlDeviceGetCurrentClocksEventReasons=lambda _: 0x4 | 0x1,
-        nvmlDeviceGetTotalEnergyConsumption=lambda _: round(500_000 * card.host),
+        nvmlDeviceGetTotalEnergyConsumption=lambda _: round(500_000 * gpu.host),
         nvmlDeviceGetComputeRunningProcesses=lambda _: [types.SimpleNamespace(pid=pid) for pid in processes],
     )

@@ -1,0 +1,100 @@
+"""The public functions. docs/python.md describes them with examples."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from flopline import collector
+from flopline.api import comparing, pairing, running
+from flopline.api.request import KernelArgument, OperationArgument, Request
+from flopline.api.results import Results
+from flopline.devices import host
+from flopline.errors import BadInput, suggest
+from flopline.planning.project import Project
+from flopline.planning.sides import SideRequest, set_up
+from flopline.results import stored
+from flopline.results.record import Result
+from flopline.results.stored import Stored
+from flopline.results.verdicts import Verdict, read_max_pairs, read_threshold, worst_first
+
+ResultsArgument = Iterable[Result] | str | os.PathLike[str]
+
+
+def check(op: OperationArgument, kernel: KernelArgument, cases: Any = None, **settings: Any) -> None:
+    """Check a kernel on each case, in this process and without timing it.
+
+    It raises `WrongOutput` if the kernel is wrong, and `ValueError` if a case cannot be checked. The kernel's own
+    exceptions pass through.
+    """
+    __tracebackhide__ = True  # pytest then shows a failure at the user's line.
+    from flopline.api import checking  # This is the only function that imports torch.
+
+    request = Request(op, in_process=True)
+    config = request.config([request.add_kernel(kernel)], cases, settings)
+    if config.shared.out:
+        raise BadInput("out: `check` measures nothing, so it has nothing to store; use `run`")
+    with checking.importable(request.sources.folders):
+        checking.check_task(request.task(config))
+
+
+def run(
+    op: OperationArgument,
+    kernels: KernelArgument | Iterable[KernelArgument] | Mapping[str, KernelArgument] | None = None,
+    cases: Any = None,
+    **settings: Any,
+) -> Results:
+    """Check and time kernels on each case, each in worker processes of its own.
+
+    A kernel that fails gives a result that says so, and no exception.
+    """
+    overwrite, retry = (bool(settings.pop(name, False)) for name in ("overwrite", "retry"))
+    request = Request(op)
+    config = request.config(None if kernels is None else request.add_kernels(kernels), cases, settings)
+    running.start_server(config.shared.threads or host.usable_cores())
+    task = request.task(config)
+    return Results(running.run_tasks([task], task.out, overwrite=overwrite, retry=retry))
+
+
+def ab(
+    op: OperationArgument, base: KernelArgument, new: KernelArgument, cases: Any = None, **settings: Any
+) -> list[Verdict]:
+    """Measure two kernels in turns until it is clear how they differ, and return a verdict for each case."""
+    threshold = read_threshold(settings.pop("threshold", pairing.DEFAULT_THRESHOLD))
+    max_pairs = read_max_pairs(settings.pop("max_pairs", pairing.DEFAULT_MAX_PAIRS))
+    overwrite = bool(settings.pop("overwrite", False))
+    request = Request(op)
+    base_name = request.add_kernel(base)
+    names = {"base": base_name, "new": base_name if new is base else request.add_kernel(new)}
+    config = request.config(None, cases, settings)
+    running.start_server(config.shared.threads or host.usable_cores())
+    requests = [SideRequest(side, request.passed_kernels.get(name, name)) for side, name in names.items()]
+    with set_up(requests, request.project) as sides:
+        task = request.task(config, finds_kernels=False)
+        return pairing.compare_sides([task], sides, threshold, max_pairs, overwrite=overwrite).verdicts
+
+
+def compare(base: ResultsArgument, new: ResultsArgument | None = None, **settings: Any) -> list[Verdict]:
+    """Judge stored results against earlier ones, and return the verdicts with the worst first.
+
+    Each side is `Results`, a path or a Git revision. Without `new`, it is the repository's metrics/.
+    """
+    threshold = read_threshold(settings.pop("threshold", comparing.DEFAULT_THRESHOLD))
+    for key in settings:
+        raise BadInput(f"{key}: unknown key; {suggest(key, ['threshold'])}")
+    with collector.paused():
+        return worst_first(comparing.compare_stored(_stored(base), _stored(new), threshold))
+
+
+def load(source: str | os.PathLike[str]) -> Results:
+    """Read the results in a folder, in a file, or in the metrics/ of a Git revision."""
+    return Results(_stored(source).results)
+
+
+def _stored(source: ResultsArgument | None) -> Stored:
+    if source is None or isinstance(source, str | os.PathLike):
+        return stored.load(None if source is None else os.fspath(source), Project.around(Path.cwd()).root)
+    results = list(source) if isinstance(source, Iterable) else []
+    if not results or not all(isinstance(result, Result) for result in results):
+        raise BadInput(f"expected results, a path or a Git revision, but got {source!r}")
+    return Stored("the given results", results)

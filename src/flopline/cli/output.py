@@ -1,0 +1,39 @@
+"""How the measuring and comparing commands print their outcome, and with which exit status they end."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from flopline import console
+from flopline.display.tables import printable
+from flopline.report import terminal, verdict_tables
+from flopline.results.record import Result
+from flopline.results.stored import RESULTS
+from flopline.results.verdicts import REGRESSIONS, Verdict, worst_first
+
+
+def show_results(results: Sequence[Result], folder: Path, *, as_json: bool, text: str | None = None) -> int:
+    """Print the results, or `text` in their place, and return the exit status."""
+    if as_json:
+        print(json.dumps([vars(result) for result in results]))
+        sys.stderr.write(terminal.trouble_text(results).lstrip("\n"))
+    else:
+        sys.stdout.write((text or terminal.results_text(results)) + terminal.trouble_text(results))
+    console.say(f"Wrote {folder / RESULTS}")
+    return 1 if any(result.failed for result in results) else 0
+
+
+def show_verdicts(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, arguments: Namespace) -> int:
+    """Print the verdicts with the worst first, and return the exit status."""
+    ordered = worst_first(verdicts)
+    if arguments.json:
+        print(json.dumps([vars(verdict) for verdict in ordered]))
+        for note in notes:
+            console.say(printable(note))
+    else:
+        render = verdict_tables.markdown if arguments.markdown else verdict_tables.text
+        sys.stdout.write(render(ordered, notes, threshold, everything=arguments.all))
+    failing = (*REGRESSIONS, "unclear") if arguments.strict else REGRESSIONS
+    return 1 if any(verdict.verdict in failing for verdict in ordered) else 0

@@ -1,0 +1,1 @@
+"""Users' own operations: `flopline.Operation` and KernelBench's files, behind the interface that a family has."""

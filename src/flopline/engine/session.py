@@ -1,0 +1,96 @@
+"""A session: the engine's one entrance. It holds the fork servers and the journal, and turns groups into results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from flopline.devices.ceilings import Ceilings
+from flopline.engine import compiling, roofline
+from flopline.engine.build_result import build_result
+from flopline.engine.job import Candidate, Entry
+from flopline.engine.journal import Journal
+from flopline.engine.lock import hold_devices
+from flopline.engine.loop import Group, run_rounds
+from flopline.engine.pool import WorkerHandle
+from flopline.engine.processes import StepFailed
+from flopline.engine.servers import Servers
+from flopline.errors import BadInput
+from flopline.results.record import Result
+
+
+class Session:
+    def __init__(self, journal: Journal | None = None, models: Path | None = None) -> None:
+        """`models` is a folder that already holds the compiled models. Without it, they are compiled as needed."""
+        self.journal = journal or Journal()
+        self.servers = Servers()
+        self._models = models
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After Ctrl-C or an unexpected error, a server may be halfway through a request, so none is kept.
+        self.servers.release(keep_running=kind is None or issubclass(kind, BadInput))
+
+    def measure(self, groups: Sequence[Group], title: str) -> list[list[Result]]:
+        """Measure whatever the journal lacks, and return a result for each entry of each group."""
+        unfinished = [group for group in groups if group.next_rounds(self.journal)]
+        if not unfinished:
+            return self._results(groups)
+        candidates = list(dict.fromkeys(candidate for group in unfinished for candidate in group.candidates))
+        for candidate in candidates:
+            self.servers.get(candidate.workspace, candidate.job.threads)
+        if not self._models:
+            compiling.compile_models([entry for group in unfinished for entry in group.entries], self.servers)
+        with hold_devices(candidate.job.hardware for candidate in candidates):
+            self._validate(candidates)
+            run_rounds(unfinished, self.journal, self.servers, self._models or compiling.model_cache(), title)
+            results = self._results(groups)
+            if self._renew_ceilings(groups, results):
+                return self._results(groups)
+        return results
+
+    def _validate(self, candidates: Sequence[Candidate]) -> None:
+        """Refuse a kernel that cannot be imported, or an option that no kernel takes, before anything is measured."""
+        unused = {(candidate.job.family, option) for candidate in candidates for option in candidate.job.options}
+        for candidate in candidates:
+            job, kernel = candidate.job, candidate.kernel
+            server = self.servers.get(candidate.workspace, job.threads)
+            with WorkerHandle(server, job, candidate.workspace, kernel.code) as worker:
+                try:
+                    worker.start()
+                    unused -= {(job.family, keyword) for keyword in worker.keywords}
+                except StepFailed as failure:
+                    if failure.measurement.status != "unsupported":
+                        raise BadInput(f"kernel {kernel.name} cannot be loaded: {failure}") from None
+                    unused.clear()  # Any option may be meant for a kernel that cannot be loaded here.
+        for family, option in sorted(unused):
+            raise BadInput(f"{family}.options.{option}: none of the kernels has such a keyword")
+
+    def _results(self, groups: Sequence[Group]) -> list[list[Result]]:
+        ceilings: dict[Candidate, Ceilings | None] = {}
+
+        def result(entry: Entry, key: str) -> Result:
+            if entry.candidate not in ceilings:
+                ceilings[entry.candidate] = roofline.stored_ceilings(entry.candidate.job)
+            kept = self.journal.kept_result(key)
+            return kept or build_result(entry, self.journal.rounds(key), ceilings[entry.candidate])
+
+        return [[result(entry, key) for entry, key in group.keys.items()] for group in groups]
+
+    def _renew_ceilings(self, groups: Sequence[Group], results: Sequence[Sequence[Result]]) -> bool:
+        """Measure the ceilings that are missing or in doubt, and say whether there were any.
+
+        An implausible result casts doubt on them, because the machine may have been busy when they were measured.
+        """
+        due: dict[Path, Candidate] = {}
+        for candidate in {candidate for group in groups for candidate in group.candidates}:
+            if not roofline.stored_ceilings(candidate.job):
+                due[roofline.ceilings_file(candidate.job)] = candidate
+        for group, own in zip(groups, results, strict=True):
+            for candidate, result in zip(group.candidates, own, strict=True):
+                if result.status == "implausible":
+                    due[roofline.ceilings_file(candidate.job)] = candidate
+        for candidate in due.values():
+            roofline.measure_ceilings(candidate, self.servers)
+        return bool(due)

@@ -1,0 +1,132 @@
+"""Stopping rules say which rivals need another round. They are fed numbers only, so tests need no device."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar, NamedTuple
+
+from flopline.engine import paired_statistics
+from flopline.results.verdicts import Interval, Outcome
+
+
+class History(NamedTuple):
+    """The rounds that one rival has had on one case."""
+
+    cost_seconds: Sequence[float]  # The time that each round took in all.
+    turn_seconds: Sequence[Sequence[float]]  # For each round of paired turns, the time of a call in each turn.
+    failed: bool = False
+
+
+class StoppingRule(ABC):
+    # Whether the rivals take many short turns, whose times the rule compares, in place of a few long ones.
+    paired: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def max_rounds(self) -> int:
+        """The most rounds that the rule may ask for."""
+
+    @abstractmethod
+    def needs_round(self, rivals: Sequence[History]) -> list[bool]:
+        """Say for each rival of a case whether it needs another round."""
+
+    def restarts_servers(self, round_index: int) -> bool:
+        """Say whether the rivals' fork servers are replaced before this round."""
+        return False
+
+
+@dataclass(frozen=True)
+class FixedRounds(StoppingRule):
+    """The rule of `run`. A slow case gets fewer rounds, so that it stays within its timeout."""
+
+    rounds: int
+    timeout: float
+
+    @property
+    def max_rounds(self) -> int:
+        return self.rounds
+
+    def needs_round(self, rivals: Sequence[History]) -> list[bool]:
+        return [self._needs_round(rival) for rival in rivals]
+
+    def _needs_round(self, rival: History) -> bool:
+        costs = rival.cost_seconds
+        if rival.failed or len(costs) >= self.rounds:
+            return False
+        return not costs or sum(costs) + costs[-1] <= self.timeout
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    interval: Interval
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UntilDecided(StoppingRule):
+    """The rule of `ab`. The rivals are a base and a new side, and each round is one pair of fresh workers."""
+
+    paired = True
+
+    threshold: float
+    max_pairs: int
+    min_pairs: int = 0
+    timeout: float = math.inf
+    cases: int = 1  # The number of cases over which the chance of a false alarm is split.
+    separate_servers: bool = False  # Whether the sides differ in their Python or variables.
+    gains_only: bool = False  # Whether to give up early on a new side that does not look faster.
+
+    @property
+    def max_rounds(self) -> int:
+        return self.max_pairs
+
+    @property
+    def _looks(self) -> list[int]:
+        return paired_statistics.looks(self.max_pairs, self.min_pairs)
+
+    def needs_round(self, rivals: Sequence[History]) -> list[bool]:
+        is_over = any(rival.failed for rival in rivals) or self.decide(rivals) is not None
+        return [not is_over] * len(rivals)
+
+    def restarts_servers(self, round_index: int) -> bool:
+        # All workers of one server share an address layout. New servers keep its effect from passing for a change.
+        return self.separate_servers and round_index in {self._looks[0] // 2, *self._looks}
+
+    def decide(self, rivals: Sequence[History]) -> Decision | None:
+        """Return the decision on two sides that have not failed, or None if they need another pair."""
+        log_ratios, looks = _log_ratios(*rivals), self._looks
+        pairs = len(log_ratios)
+        if not pairs:
+            return None
+        out_of_time = any(sum(rival.cost_seconds) * (pairs + 1) / pairs > self.timeout for rival in rivals)
+        is_last = out_of_time or pairs >= self.max_pairs
+        if pairs in looks or is_last:
+            servers = 1 + sum(map(self.restarts_servers, range(pairs))) if self.separate_servers else 0
+            outcome, interval = paired_statistics.judge(log_ratios, self.threshold, self.cases, len(looks), servers)
+            if outcome != "unclear":
+                return Decision(outcome, interval)
+            if is_last:
+                limit = "protocol.timeout" if out_of_time else "--max-pairs"
+                return Decision(outcome, interval, f"undecided after {pairs} pair(s); {limit} allows more")
+        if self.gains_only and pairs >= 2 and fmean(log_ratios) > -self.threshold:
+            return Decision("unclear", Interval(math.exp(fmean(log_ratios)), 0.0, math.inf))
+        return None
+
+
+def base_goes_first(round_index: int) -> bool:
+    """The sides of a pair take it in turns to start, so that neither always has the same advantage."""
+    return round_index % 2 == 0
+
+
+def _log_ratios(base: History, new: History) -> list[float]:
+    """Return log(new / base) for each pair."""
+    ratios = []
+    for index, (base_turns, new_turns) in enumerate(zip(base.turn_seconds, new.turn_seconds, strict=True)):
+        if base_goes_first(index):
+            ratios.append(paired_statistics.pair_log_ratio(base_turns, new_turns))
+        else:
+            ratios.append(-paired_statistics.pair_log_ratio(new_turns, base_turns))
+    return ratios

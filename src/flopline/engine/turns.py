@@ -1,0 +1,127 @@
+"""One round of one case: the rivals prepare and are checked, take turns at being timed, and are checked again."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from typing import Concatenate, ParamSpec, TypeVar
+
+from flopline.engine import compiling, memory
+from flopline.engine.job import Entry
+from flopline.engine.measurement import Measurement
+from flopline.engine.pool import WorkerHandle, WorkerPool
+from flopline.engine.processes import StepFailed
+from flopline.engine.protocol import Protocol
+from flopline.engine.stopping import base_goes_first
+from flopline.engine.timing import PAIRED_TURN_SECONDS, WarmUp, turn_count
+from flopline.engine.worker import Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# A fresh worker on a machine that is already warm has only itself to warm up, which takes this share of the time.
+WARM_MACHINE_SHARE = 0.25
+# In paired turns, slow calls get fewer turns, so that a pair takes no more than this many times a round's budget.
+PAIR_BUDGET_FACTOR = 4
+
+
+class Rival:
+    """One entry during one round. After a step has failed, its later steps are skipped."""
+
+    def __init__(self, entry: Entry, earlier: Sequence[Measurement], worker: WorkerHandle) -> None:
+        self.entry, self.earlier, self.worker = entry, earlier, worker
+        self.measurement: Measurement | None = None  # This is set once the round is over for it.
+
+    def call(self, step: Callable[Concatenate[Worker, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T | None:
+        if not self.measurement:
+            try:
+                return self.worker.call(step, *args, **kwargs)
+            except StepFailed as failure:
+                self.measurement = failure.measurement
+        return None
+
+
+@dataclass(frozen=True)
+class Round:
+    index: int
+    workers: WorkerPool
+    models: Path  # The folder of compiled models.
+    machine_is_warm: bool  # Whether another round has only just ended.
+
+    def measure(self, entries: Mapping[Entry, Sequence[Measurement]], *, paired: bool) -> dict[Entry, Measurement]:
+        """Measure entries that take turns. Each comes with its measurements from earlier rounds."""
+        job = next(iter(entries)).candidate.job
+        largest = max((entry.case for entry in entries), key=lambda case: case.memory_bytes)
+        if refusal := memory.refusal(job, largest):
+            return dict.fromkeys(entries, refusal)
+        rivals = [Rival(entry, earlier, self.workers.of(entry.candidate)) for entry, earlier in entries.items()]
+        if paired and not base_goes_first(self.index):
+            rivals.reverse()
+        if memory.fit_together(job, largest, len(rivals)):
+            self._take_turns(rivals, job.protocol, paired)
+        else:
+            for rival in rivals:
+                self.workers.close_all_but(rival.worker)
+                self._take_turns([rival], job.protocol, paired)
+        return {rival.entry: rival.measurement for rival in rivals if rival.measurement}
+
+    def _take_turns(self, rivals: list[Rival], protocol: Protocol, paired: bool) -> None:
+        compile_seconds = {rival: self._begin(rival) for rival in rivals}
+        if paired:
+            _paired_turns(rivals, protocol)
+        else:
+            rivals = self._long_turns(rivals, protocol)
+        for rival in rivals:
+            if found := rival.call(Worker.finish):
+                details = found.details
+                if compile_seconds[rival] is not None:
+                    details = {**details, "compile_seconds": compile_seconds[rival]}
+                rival.measurement = replace(found, details=details, cost_seconds=rival.worker.cost_seconds)
+                rival.worker.close_if_grown()
+
+    def _begin(self, rival: Rival) -> float | None:
+        """Have a rival prepare its kernel. Return the time that compiling took, if the kernel loads a model."""
+        candidate, case = rival.entry.candidate, rival.entry.case
+        folder = compiling.model_folder(self.models, candidate, case)
+        record = compiling.read_record(folder) if folder else None
+        if record and record.status != "ok":
+            rival.measurement = Measurement(status=record.status, reason=record.reason)
+        rival.worker.cost_seconds = 0.0
+        rival.call(Worker.begin, case, folder, rival.earlier[-1].verified if rival.earlier else {})
+        return record.seconds if record else None
+
+    def _long_turns(self, rivals: list[Rival], protocol: Protocol) -> list[Rival]:
+        """Share out the round's budget in a few turns, and return the rivals in the order of the next step."""
+        # The order is reversed for every step, as in A B, B A, so that a steady drift falls on all rivals alike.
+        rivals = rivals[::-1]
+        for _ in range(turn_count(protocol)):
+            for position, rival in enumerate(rival for rival in rivals if not rival.measurement):
+                rival.call(Worker.take_turn, self._warm_up(rival, protocol, goes_first=position == 0))
+            rivals.reverse()
+        return rivals
+
+    def _warm_up(self, rival: Rival, protocol: Protocol, *, goes_first: bool) -> WarmUp:
+        full = protocol.full_warmup_seconds
+        if not goes_first:
+            return WarmUp(WARM_MACHINE_SHARE * full)
+        if protocol.warmup_seconds is None and self.machine_is_warm and rival.earlier:
+            # A kernel with a slow start still gets the full time, as it is then slower than in its first round.
+            return WarmUp(WARM_MACHINE_SHARE * full, max_seconds=full, expected=median(rival.earlier[0].samples))
+        return WarmUp(full)
+
+
+def _paired_turns(rivals: list[Rival], protocol: Protocol) -> None:
+    """Let the rivals alternate in turns so short that the machine's speed hardly changes from one to the next."""
+    call_seconds = sum(rival.call(Worker.warm_up, WarmUp(protocol.full_warmup_seconds)) or 0.0 for rival in rivals)
+    # Half of the budget is allowed for the untimed start of each turn, and for switching between the workers.
+    turns = round(protocol.round_seconds / 2 / PAIRED_TURN_SECONDS)
+    affordable = math.ceil(PAIR_BUDGET_FACTOR * protocol.round_seconds / max(call_seconds, PAIRED_TURN_SECONDS))
+    turns = max(2 if call_seconds < 1 else 1, min(turns, affordable))
+    calls_in_turns: list[int | None] = [None] * turns
+    if protocol.calls:
+        turns = min(turns, protocol.calls)
+        calls_in_turns = [len(range(turn, protocol.calls, turns)) for turn in range(turns)]
+    for calls in calls_in_turns:
+        for rival in rivals:
+            rival.call(Worker.take_paired_turn, calls)

@@ -1,0 +1,140 @@
+"""The interface through which an operation is planned and reported, whether it is built in or a user's own."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from flopline.devices.hardware import Hardware
+from flopline.errors import BadInput, suggest
+from flopline.operations.base import FamilySettings
+from flopline.operations.code import Code
+from flopline.results.fields import Origin
+from flopline.results.record import Result
+from flopline.sources import Sources
+
+if TYPE_CHECKING:
+    from flopline.display.findings import Findings
+
+# It is given a value as the user typed it and the folder that a relative path starts from, and returns the setting.
+TextReader = Callable[[str, Path], str]
+
+RESERVED_WORDS = ("null", "true", "false", "inf", "nan")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # As the user wrote it.
+    code: Code
+    source: str  # A digest of its source files.
+    compiler: Code | None = None  # The function that saves the model which this kernel loads.
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an operation may need in order to complete its settings."""
+
+    hardware: Hardware
+    sources: Sources
+    timeout: float  # The seconds allowed for any code that must run for one case.
+    in_process: bool = False  # Whether the cases are only checked in this process, so that no worker may start.
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """An operation whose settings have been completed for one device."""
+
+    name: str
+    problem: Code  # Called with a case and a torch device, it makes a `Problem`.
+    settings: FamilySettings
+    depends_on: dict[str, str]  # Digests of the operation's code and input files.
+    fetch: dict[str, Any] | None = None  # What `Family.fetch` must provide before the cases can be listed.
+    origin: Origin = field(default_factory=Origin)
+
+
+class Family:
+    """Each folder of `flopline.families` has a `family.py` that exports one of these as `FAMILY`.
+
+    That folder also has a `problem.py` with a `Problem` class, which only workers import.
+    """
+
+    name: str
+    settings: type[FamilySettings]
+    baseline: str  # The kernel over which speed-ups are given.
+    kernels: ClassVar[Mapping[str, str]] = {}  # For each short name, `module.function` within the family's folder.
+    compilers: ClassVar[Mapping[str, str]] = {}  # For each kernel that loads a model, the function that saves it.
+    shared_keys: ClassVar[Sequence[str]] = ()  # Top-level config keys that are moved into this family's section.
+    case_keys: ClassVar[Sequence[str]] = ()  # The fields of a case that the `cases` key takes.
+
+    @property
+    def package(self) -> str:
+        return type(self).__module__.rpartition(".")[0]
+
+    def text_keys(self) -> Mapping[str, TextReader]:
+        """Return the config keys whose values are taken as typed, such as paths, each with its reader."""
+        return {}
+
+    def resolve(self, settings: Any, context: Context) -> Resolved:
+        """Complete the settings for the device, reading whatever files they name."""
+        problem = Code(f"{self.package}.problem.Problem")
+        depends_on = {"family": context.sources.digest([problem.module])}
+        return Resolved(self.name, problem, settings.on(context.hardware.kind), depends_on)
+
+    def fetch(self, plan: Mapping[str, Any], folder: Path) -> None:
+        """Fill a folder with the input files that `Resolved.fetch` describes."""
+        raise NotImplementedError
+
+    def find_kernel(self, name: str, sources: Sources) -> Kernel:
+        """Find a kernel by its short name or its dotted path."""
+        is_built_in = name in self.kernels
+        code = Code(f"{self.package}.{self.kernels[name]}" if is_built_in else name)
+        problem = f"{self.name}.kernels: unknown kernel '{name}'"
+        if not code.module or not all(part.isidentifier() for part in code.path.split(".")):
+            choices = suggest(name, [*self.kernels] or [self.baseline])
+            raise BadInput(f"{problem}; {choices}, or your own as module.function")
+        sources.require(code.path, problem)
+        compiler = Code(f"{self.package}.{self.compilers[name]}") if name in self.compilers else None
+        return Kernel(name, code, sources.digest([code.module]), compiler)
+
+    def findings(self, results: Sequence[Result]) -> "Findings":
+        """Return what summaries and reports say about these results, which are all of this family."""
+        from flopline.display.findings import Findings
+
+        return Findings(results, self.baseline)
+
+    def arithmetic_of(self, result: Result) -> str:
+        """Return the type whose ceiling a result was held against."""
+        return result.details.get("arithmetic") or str(result.case.get("dtype"))
+
+    def overrides_to_store(self, overrides: Sequence[str]) -> list[str]:
+        """Choose those overrides of a run that `overrides_for` cannot tell from a result's case."""
+        return []
+
+    def overrides_for(self, result: Result) -> list[str] | None:
+        """Return the overrides that select a result's case again, or None if no command line can."""
+        shape = {key: result.case[key] for key in self.case_keys if key in result.case}
+        return [
+            f"family={self.name}",
+            f"{self.name}.cases=[{as_override(shape)}]",
+            f"{self.name}.dtype={result.case.get('dtype')}",
+        ]
+
+
+def as_path(text: str, base: Path) -> str:
+    return str(base / os.path.expanduser(text)) if text else text  # noqa: PTH111 (Path's own fails on ~nobody.)
+
+
+def as_text(text: str, base: Path) -> str:
+    return text
+
+
+def as_override(value: Any) -> str:
+    """Write a JSON value in the grammar of overrides, which has no quotes around a mapping's keys."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_override, value))}]"
+    is_plain_word = isinstance(value, str) and value.isidentifier() and value.lower() not in RESERVED_WORDS
+    return str(value) if is_plain_word else json.dumps(value, ensure_ascii=False)

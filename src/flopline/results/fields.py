@@ -1,0 +1,74 @@
+"""The types of a result's nested fields.
+
+They are dictionaries, as in the JSON, whose keys mypy and pydantic both know. Further keys are kept as they are,
+because families and devices add their own.
+"""
+
+from typing import NotRequired
+
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot use the standard library's.
+
+
+@with_config(ConfigDict(extra="allow"))
+class _Extensible(TypedDict):
+    pass
+
+
+class SweepPoint(_Extensible):
+    name: str
+    x: int | float
+
+
+class Latency(_Extensible):
+    p50_seconds: float
+    p99_seconds: float
+    limit_seconds: float | None
+    missed: bool
+
+
+class Roofline(_Extensible):
+    share: float
+    bound: str
+    peak_flops_per_second: float
+    bytes_per_second: float
+    memory_bytes_per_second: float
+    source: str
+    stated_flops_per_second: NotRequired[float]
+
+
+class Details(_Extensible, total=False):
+    error_limit: float
+    tolerance: float  # Only if the user set the error limit.
+    arithmetic: str  # The type in which the products were formed, if that is not the case's.
+    timed_calls: int
+    cache_resident: bool
+    busy_threads: int | None
+    multiprocessors: int
+    waiting_share: float
+    prepare_seconds: float
+    warmup_seconds: float
+    compile_seconds: float | None
+    memory_growth_bytes: int
+
+
+class StoredProtocol(_Extensible, total=False):
+    method: int
+    seconds: float
+    rounds: int
+    warmup_seconds: float
+    calls: int
+    warmup_calls: int
+    verify_calls: int
+    timeout: float
+    cache: str
+    timer: str
+    output: str
+    environment: dict[str, str]
+
+
+class Origin(_Extensible, total=False):
+    commit: str
+    overrides: list[str]  # Those that chose the case, if the case's own fields do not say enough.
+    # Only for a user's own operation: the value of `family=` that names it, or "" if it was passed from Python.
+    operation: str
