@@ -96,8 +96,8 @@ def test_diffs_across_commits_and_experiments(repo):
     assert changes["gemm.best_float64_gflops"]["new"] > 0 and all(key.startswith("gemm.") for key in changes)
     assert len(repo.run("dvc", "metrics", "diff", "--all", "HEAD~1", "HEAD").splitlines()) < 35
     plots = json.loads(repo.run("dvc", "plots", "diff", "HEAD~1", "HEAD", "--json"))
-    assert not plots.get("errors") and len(plots["data"]) == len(FAMILIES)
-    for [plot] in plots["data"].values():
+    assert not plots.get("errors") and len(plots["data"]) == len(FAMILIES) + 1
+    for [plot] in (plot for file, plot in plots["data"].items() if "others" not in file):
         assert {point["rev"] for point in plot["content"]["data"]["values"]} == {"HEAD~1", "HEAD"}
 
 

@@ -155,5 +155,5 @@ def test_a_repository_made_by_init_keeps_working(tmp_path):
     [metrics] = json.loads(repository.run("dvc", "metrics", "diff", "--all", "--json")).values()
     assert metrics.keys() >= {"gemm.score", "gemm.best_float32_gflops", "mhc.shortest_call_us", "results.failed"}
     plots = json.loads(repository.run("dvc", "plots", "show", "--json"))
-    assert not plots.get("errors") and len(plots["data"]) == 5
+    assert not plots.get("errors") and {Path(file).parent.name for file in plots["data"]} == set(SMALL)
     assert "No stored result has failed" in repository.run("flopline", "retry")

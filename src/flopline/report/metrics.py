@@ -62,11 +62,8 @@ def _derive(folder: Path, machine: str) -> dict[str, dict[str, Any]]:
             family, "" if has_own_plot else f"{family.family}: "
         )
     for name, rows in plots.items():
-        file = folder / "plots" / name / f"{machine}.csv"
-        if rows:
-            storage.write_text(file, _csv_text(sorted(rows, key=lambda row: row[:3])))
-        else:
-            file.unlink(missing_ok=True)
+        # A table without rows is written too, because `dvc plots` complains of a plot that has no file.
+        storage.write_text(folder / "plots" / name / f"{machine}.csv", _csv_text(sorted(rows, key=lambda row: row[:3])))
     summary = summarise(results)
     storage.write_json(folder / "summary" / f"{machine}.json", summary)
     return summary
