@@ -1,5 +1,6 @@
 """`flopline ab` with real workers. The slow side sleeps, so that no verdict depends on the machine's speed."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import REPOSITORY
+from support import REPOSITORY, wait_for
+from test_run import prepared
+
+from flopline.results.record import read_results
 
 KERNEL = """
 import os, sys, time
@@ -115,3 +119,36 @@ def test_another_python_and_other_variables(flopline):
 )
 def test_bad_input(flopline, flags, words):
     flopline("ab", *ONE, *flags).refused(words)
+
+
+def test_the_protocol_is_obeyed(flopline):
+    sides = ["--base-kernel", "probes.first", "--new-kernel", "probes.second", "--threshold", "9000%"]
+    protocol = ["protocol.calls=20", "protocol.warmup_calls=3", "protocol.rounds=8"]
+    [verdict] = flopline("ab", *ONE, *sides, *protocol, "out=o").json
+    assert (verdict["verdict"], verdict["details"]["pairs"]) == ("same", 8)
+    # Besides the warm-up and the timed calls, there is one checked call before them and one after.
+    assert Path("turns").read_text().count("A") == 8 * (1 + 3 + 20 + 1)
+    stored = [(r.job, r.kernel, r.details["timed_calls"]) for r in read_results(Path("o/results.jsonl"))]
+    assert stored == [("base", "probes.first", 160), ("new", "probes.second", 160)]
+    assert json.loads(Path("o/verdicts.json").read_text()) == [verdict]
+    flopline("ab", *ONE, *sides, "out=o").refused("finished results")
+
+
+def test_a_missed_latency_limit_is_a_regression(flopline):
+    Path("slow.py").write_text(KERNEL.format(nap=0.11))
+    flags = ["--base-kernel", "torch", "--new-kernel", "slow.kernel", "--max-pairs", "2"]
+    [verdict] = flopline("ab", *ONE, "protocol.latency_limit_us=100000", *flags).json
+    assert (verdict["verdict"], verdict["reason"]) == ("broke", "it misses its latency limit")
+
+
+def test_an_interrupted_comparison_resumes(flopline):
+    command = ["ab", *ONE[:-2], "gemm.cases=[3x4x4,4x4x4]", "--base-kernel", "torch", "--new-kernel", "probes.logs"]
+    command += ["--max-pairs", "2", "out=o", "--json"]
+    Path("hold").write_text("4")
+    with subprocess.Popen([sys.executable, "-m", "flopline", *command]) as process:
+        wait_for(Path("holding").exists)
+        process.kill()
+    Path("hold").unlink()
+    assert prepared() == [3, 4]
+    assert [verdict["details"]["pairs"] for verdict in flopline(*command).json] == [2, 2]
+    assert prepared() == [4, 3, 4]

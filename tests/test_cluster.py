@@ -69,6 +69,11 @@ def test_jobs_outlive_their_submitter_and_are_not_sent_twice(flopline):
     flopline(*command).refused("finished results")
 
 
+def test_a_launcher_takes_a_users_operation(flopline):
+    outcome = flopline.run("mine.attention", "kernels=mine.fused", "shards=2", "-m", "hydra/launcher=submitit_local")
+    assert [(result["case"]["seq"], result["status"]) for result in outcome.json] == [(16, "ok"), (32, "ok")]
+
+
 def test_shards_cover_every_case_once(flopline):
     shards = [[row["case"]["m"] for row in flopline.listed("gemm", *TEN, f"shard={i}/4")] for i in range(1, 5)]
     assert shards == [[1, 5, 9], [2, 6, 10], [3, 7], [4, 8]]

@@ -101,6 +101,13 @@ def test_init_overwrites_nothing(flopline):
     assert os.listdir("c") == ["dvc.yaml"]  # noqa: PTH208
 
 
+def test_init_takes_the_families_to_measure(flopline):
+    assert flopline("init", "b", "--families", "gemm, mhc").status == 0
+    assert yaml.safe_load(Path("b/params.yaml").read_text())["families"] == ["gemm", "mhc"]
+    flopline("init", "c", "--families", "gem").refused("did you mean 'gemm'")
+    assert not Path("c").exists()
+
+
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "flopline", "--help"], capture_output=True, text=True

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from repository import Repository, ran
-from support import result, wait_for
+from support import REPOSITORY, result, wait_for
 from test_run import gone
 
 from flopline.families import DEFAULT_FAMILIES as FAMILIES
@@ -145,3 +145,35 @@ def test_real_matrices_at_all_six_sparsities(repo, test_data):
     assert {(result["status"], result["case"]["generated"]) for result in results} == {("ok", False)}
     assert {round(result["case"]["sparsity"], 2) for result in results} == {0.5, 0.7, 0.8, 0.9, 0.95, 0.98}
     assert len(list((repo.root / "data").rglob("*.smtx"))) == 6
+
+
+def test_families_chooses_what_is_measured_and_takes_a_users_operations(repo):
+    shutil.copy(REPOSITORY / "tests/sample_kernels/mine.py", repo.root)
+    repo.append("other.py", "import flopline, torch\nrelu = flopline.Operation(lambda: torch.randn(9), torch.relu)\n")
+    attention = {"operation": "mine.attention", "kernels": ["reference", "mine.logs"]}
+    repo.set(families=["mhc", "attention", "other.relu"], attention=attention)
+    (repo.root / "fail").write_text("32")
+    assert "FAILED attention mine.logs" in repo.run("dvc", "repro", ok=False) and repo.prepared() == [16, 32]
+    assert {file.stem for file in repo.root.glob("metrics/cases/*/*")} == {"mhc", "attention", "relu"}
+    assert not list((repo.root / "data").rglob("*.smtx"))
+
+    (repo.root / "fail").unlink()
+    assert ran(repo.run("flopline", "retry")) == {"bench@others"} and repo.prepared() == [32]
+    [metrics] = json.loads(repo.run("dvc", "metrics", "diff", "--json")).values()
+    assert metrics["attention.mine_logs_vs_reference"]["new"] > 0 and metrics["relu.reference_us"]["new"] > 0
+    plots = json.loads(repo.run("dvc", "plots", "show", "--json"))
+    [[plot]] = [plot for file, plot in plots["data"].items() if "others" in file]
+    assert not plots.get("errors") and len(plot["content"]["data"]["values"]) == 5
+
+    # An edit to one operation measures only that one again, although they share a stage.
+    before = repo.results("attention")
+    repo.append("other.py", "# edited\n")
+    assert repo.repro() == {"bench@others"} and repo.results("attention") == before
+    assert not (repo.root / "log").exists()
+
+
+def test_a_pipeline_with_nothing_to_do_imports_no_torch(repo):
+    repo.repro()
+    repo.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    text = repo.run("dvc", "repro")
+    assert "| flopline.pipeline" in text and "| torch" not in text and ran(text) == set()

@@ -157,3 +157,10 @@ def test_a_repository_made_by_init_keeps_working(tmp_path):
     plots = json.loads(repository.run("dvc", "plots", "show", "--json"))
     assert not plots.get("errors") and {Path(file).parent.name for file in plots["data"]} == set(SMALL)
     assert "No stored result has failed" in repository.run("flopline", "retry")
+
+    repository.set(families=["mhc"])
+    repository.repro()
+    assert not repository.results("gemm") and repository.results("mhc")
+    shutil.copy("mine.py", repository.root)
+    repository.set(families=["mhc", "mine.attention"])
+    assert "flopline init ." in repository.run("dvc", "repro", ok=False)

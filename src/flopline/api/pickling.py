@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from flopline import storage
+from flopline.api.wrappers import reduce_wrapper
 from flopline.errors import BadInput
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
@@ -70,6 +71,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.copied: list[ModuleType] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if reduction := reduce_wrapper(value):
+            return reduction
         module = value if isinstance(value, ModuleType) else None
         if isinstance(value, FunctionType | type):
             module = sys.modules.get(value.__module__)

@@ -1,0 +1,31 @@
+"""Every operation in examples/, with its right kernel and its subtly wrong ones, through the command line."""
+
+import re
+
+import pytest
+from support import FAST, REPOSITORY
+
+RIGHT_KERNELS = {
+    "attention": "flash",
+    "block_scaled_fp8": "by_blocks",
+    "gemm_bias_gelu": "fused",
+    "int4_linear": "unpacked_once",
+    "ragged_experts": "padded",
+}
+
+
+def test_every_example_is_listed_here():
+    assert {file.stem for file in (REPOSITORY / "examples").glob("*.py")} == RIGHT_KERNELS.keys()
+
+
+@pytest.mark.parametrize("name", RIGHT_KERNELS)
+def test_the_right_kernel_is_ok_and_the_others_are_wrong(flopline, monkeypatch, tmp_path, name):
+    monkeypatch.chdir(REPOSITORY)
+    _, _, wrong_part = (REPOSITORY / f"examples/{name}.py").read_text().partition("kernels `wrong`")
+    wrong = re.findall(r"^def (\w+)", wrong_part, re.MULTILINE)
+    kernels = ",".join(f"examples.{name}.{kernel}" for kernel in [RIGHT_KERNELS[name], *wrong])
+    settings = [f"family=examples.{name}.{name}", f"kernels=[reference,{kernels}]", f"out={tmp_path / 'o'}"]
+    results = flopline("run", *settings, *FAST, "--json").json
+    assert len(wrong) >= 2 and {result["family"] for result in results} == {name}
+    assert [result["status"] for result in results] == (["ok", "ok"] + ["wrong"] * len(wrong)) * 2, results
+    assert all(result["flops"] > 0 and result["bytes"] > 0 for result in results)
