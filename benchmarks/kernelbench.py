@@ -68,7 +68,9 @@ def statuses(file, scratch):
     problem = scratch / file.name
     problem.write_text(next(filter(fits, versions), versions[-1]))
     try:
-        results = flopline.run(problem, [scratch / "same.py", scratch / "off.py"], protocol={"calls": 1, "warmup_calls": 0})
+        results = flopline.run(
+            problem, [scratch / "same.py", scratch / "off.py"], protocol={"calls": 1, "warmup_calls": 0}
+        )
     except ValueError as error:
         return [("refused", str(error))] * 2
     return [(result.status, result.reason) for result in results]

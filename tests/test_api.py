@@ -119,7 +119,7 @@ def test_bad_input_has_the_command_lines_message(flopline, settings, overrides):
 
 def test_what_cannot_be_sent_to_a_worker_is_named():
     library = ctypes.CDLL(None)
-    with pytest.raises(ValueError, match="lambda cannot be sent to a worker process .* inside the function"):
+    with pytest.raises(ValueError, match=r"lambda cannot be sent to a worker process .* inside the function"):
         api.run("gemm", lambda a, b: (library.getpid(), a @ b)[1], "1x1x1")
 
 
@@ -220,7 +220,9 @@ CELLS = [
 def test_in_a_jupyter_kernel(flopline):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in CELLS])
     nbclient.NotebookClient(notebook, kernel_name="python3", allow_errors=True, timeout=120).execute()
-    *quiet, table, verdict, mistake = ([x for x in cell.outputs if x.output_type != "stream"] for cell in notebook.cells)
+    *quiet, table, verdict, mistake = (
+        [x for x in cell.outputs if x.output_type != "stream"] for cell in notebook.cells
+    )
     assert not any(quiet) and "<table>" in table[0].data["text/html"] and "reference" in table[0].data["text/plain"]
     assert "FAILED" not in table[0].data["text/plain"] and verdict[0].data["text/plain"] == "'broke'"
     assert "`reference` raised RuntimeError" in mistake[0].evalue and ".py:2)" in mistake[0].evalue

@@ -289,7 +289,9 @@ def test_ab_takes_the_operation_from_today_and_the_kernel_from_the_revision(flop
     for command in ("init -q", "add mine.py", "commit -qm Wrong"):
         git(*command.split())
     Path("mine.py").write_text(today)
-    outcome = flopline("ab", "family=mine.attention", "kernels=mine.fused", "device=cpu", "--base-rev", "HEAD", "--json")
+    outcome = flopline(
+        "ab", "family=mine.attention", "kernels=mine.fused", "device=cpu", "--base-rev", "HEAD", "--json"
+    )
     assert [verdict["verdict"] for verdict in outcome.json] == ["fixed", "fixed"]
 
 

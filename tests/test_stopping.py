@@ -31,4 +31,7 @@ def test_ab_gives_up_at_its_timeout_and_says_so():
 
 def test_sides_with_different_timers_are_never_compared():
     profiled = result(protocol={"timer": "neuron_profile", "cache": "warm"})
-    assert outcome_without_statistics(result(), profiled) == ("unclear", "the timer was host_clock and is neuron_profile")
+    assert outcome_without_statistics(result(), profiled) == (
+        "unclear",
+        "the timer was host_clock and is neuron_profile",
+    )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from flopline.errors import Unsupported, WrongOutput
 
 if TYPE_CHECKING:
-    from flopline.api.functions import ab, check, compare, load, run
+    from flopline.api.functions import ab, check, compare, load, run, tune
     from flopline.api.results import Results
     from flopline.custom.operation import Operation
     from flopline.results.record import Result
@@ -27,11 +27,12 @@ __all__ = [
     "compare",
     "load",
     "run",
+    "tune",
 ]
 
 # These names are imported from their modules when they are first used.
 _MODULES = {
-    **dict.fromkeys(["ab", "check", "compare", "load", "run"], "flopline.api.functions"),
+    **dict.fromkeys(["ab", "check", "compare", "load", "run", "tune"], "flopline.api.functions"),
     "Operation": "flopline.custom.operation",
     "Results": "flopline.api.results",
     "Result": "flopline.results.record",

@@ -66,3 +66,8 @@ def check_out_aside(repository: Path, revision: str, target: Path) -> None:
 
 def ignores(folder: Path, name: str) -> bool:
     return _output_or_none(folder, "check-ignore", name) is not None
+
+
+def is_bisecting(folder: Path) -> bool:
+    marker = _output_or_none(folder, "rev-parse", "--git-path", "BISECT_START")
+    return marker is not None and (folder / marker).exists()

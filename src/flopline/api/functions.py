@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flopline import collector
-from flopline.api import comparing, pairing, running
+from flopline.api import comparing, pairing, running, tuning
 from flopline.api.request import KernelArgument, OperationArgument, Request
 from flopline.api.results import Results
 from flopline.devices import host
@@ -17,6 +17,7 @@ from flopline.results import stored
 from flopline.results.record import Result
 from flopline.results.stored import Stored
 from flopline.results.verdicts import Verdict, read_max_pairs, read_threshold, worst_first
+from flopline.schema import plain
 
 ResultsArgument = Iterable[Result] | str | os.PathLike[str]
 
@@ -72,6 +73,29 @@ def ab(
     with set_up(requests, request.project) as sides:
         task = request.task(config, finds_kernels=False)
         return pairing.compare_sides([task], sides, threshold, max_pairs, overwrite=overwrite).verdicts
+
+
+def tune(
+    op: OperationArgument,
+    kernel: KernelArgument,
+    options: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    cases: Any = None,
+    **settings: Any,
+) -> list[tuning.Choice]:
+    """Find the best options of a kernel for each case, and return the choices as `flopline tune --json` has them.
+
+    `options` gives each option a list of values, all of whose combinations are tried. It may also be a list of
+    mappings, each of which is one setting to try.
+    """
+    threshold = read_threshold(settings.pop("threshold", pairing.DEFAULT_THRESHOLD))
+    overwrite = bool(settings.pop("overwrite", False))
+    tried = tuning.settings_from(plain(options))
+    request = Request(op)
+    config = request.config([request.add_kernel(kernel)], cases, settings)
+    running.start_server(config.shared.threads or host.usable_cores())
+    task = request.task(config)
+    choices, _ = tuning.tune_task(task, tried, threshold, task.out, overwrite=overwrite)
+    return choices
 
 
 def compare(base: ResultsArgument, new: ResultsArgument | None = None, **settings: Any) -> list[Verdict]:

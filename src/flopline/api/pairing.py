@@ -6,21 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from flopline import storage
+from flopline.api import unbuilt
 from flopline.api.folders import journal_in
 from flopline.api.running import with_commit
 from flopline.engine.build_result import labels_of
-from flopline.engine.job import Candidate, Entry
+from flopline.engine.job import Candidate, Entry, Job
 from flopline.engine.loop import Group
-from flopline.engine.session import Session
+from flopline.engine.session import CannotLoad, Session
 from flopline.engine.stopping import UntilDecided
 from flopline.operations.base import Case
 from flopline.operations.family import Kernel
-from flopline.planning.planner import Task
+from flopline.planning.planner import Task, sources_for
 from flopline.planning.sides import Side
 from flopline.results.record import Result, write_results
 from flopline.results.stored import RESULTS
 from flopline.results.verdicts import Verdict, VerdictDetails, outcome_without_statistics, verdict_about
-from flopline.sources import NotFound
+from flopline.sources import NotFound, Sources
+from flopline.sources.watch import Watch
 
 VERDICTS = "verdicts.json"
 DEFAULT_THRESHOLD = "3%"
@@ -56,7 +58,16 @@ def compare_sides(
     folder = tasks[0].out
     with journal_in(folder, may_replace=overwrite) as journal, Session(journal) as session:
         rule = UntilDecided(threshold=threshold, max_pairs=max_pairs)
-        results, verdicts = _measure_pairs(session, pairs, rule, with_turns)
+        watch = Watch({**tasks[0].hashed, **sides[0].sources.hashed, **sides[1].sources.hashed})
+        try:
+            results, verdicts = _measure_pairs(session, pairs, rule, watch, with_turns)
+        except CannotLoad as error:
+            side = next(side for side in sides if side.workspace is error.candidate.workspace)
+            if side.workspace.revision:
+                raise unbuilt.refusal(side, str(error), _build_command(error.candidate.job)) from None
+            raise
+        for (base_entry, _), pair in zip(pairs, results, strict=True):
+            unbuilt.require_built(sides, pair, _build_command(base_entry.candidate.job))
         verdicts = [*unpaired, *verdicts]
         if folder:
             storage.write_json(folder / VERDICTS, [vars(verdict) for verdict in verdicts])
@@ -67,19 +78,19 @@ def compare_sides(
 def compare_cases(task: Task, pairs: Sequence[tuple[Case, Case]], threshold: float, max_pairs: int) -> list[Verdict]:
     """Compare one kernel on pairs of different cases, giving up early on a new case that does not look faster."""
     [kernel] = task.plan.kernels
-    base, new = (_paired(Candidate(task.job, kernel, task.workspace)) for _ in range(2))
+    base, new = (for_paired_turns(Candidate(task.job, kernel, task.workspace)) for _ in range(2))
     entries = [(Entry(base, before), Entry(new, after)) for before, after in pairs]
     with Session() as session:
         rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, gains_only=True)
-        return _measure_pairs(session, entries, rule, with_turns=False)[1]
+        return _measure_pairs(session, entries, rule, task.watch(), with_turns=False)[1]
 
 
 def _measure_pairs(
-    session: Session, pairs: Sequence[tuple[Entry, Entry]], rule: UntilDecided, with_turns: bool
+    session: Session, pairs: Sequence[tuple[Entry, Entry]], rule: UntilDecided, watch: Watch, with_turns: bool
 ) -> tuple[list[tuple[Result, Result]], list[Verdict]]:
     rules = [_rule_for(base.candidate, new.candidate, replace(rule, cases=len(pairs))) for base, new in pairs]
     groups = [Group(pair, own) for pair, own in zip(pairs, rules, strict=True)]
-    results = [(base, new) for base, new in session.measure(groups, "ab")]
+    results = [(base, new) for base, new in session.measure(groups, "ab", watch)]
     verdicts = []
     for group, own, (base, new) in zip(groups, rules, results, strict=True):
         histories = group.histories(session.journal)
@@ -112,18 +123,24 @@ def _rule_for(base: Candidate, new: Candidate, rule: UntilDecided) -> UntilDecid
 def _candidate(task: Task, side: Side, kernel: Kernel) -> Candidate:
     # The side's name goes into the results' `job`, which keeps the two apart when they are stored.
     label = f"{task.job.label} {side.request.name}".lstrip()
-    job = replace(task.job, versions={**task.job.versions, **side.versions}, label=label)
-    if side.commit:
-        job = replace(job, origin={**job.origin, "commit": side.commit})
-    return _paired(Candidate(job, kernel, side.workspace))
+    versions, options = {**task.job.versions, **side.versions}, {**task.job.options, **side.request.options}
+    job = replace(task.job, versions=versions, options=options, label=label)
+    if side.workspace.revision:
+        job = replace(job, origin={**job.origin, "commit": side.workspace.revision.commit})
+    return for_paired_turns(Candidate(job, kernel, side.workspace))
+
+
+def _build_command(job: Job) -> str | None:
+    command: str | None = job.depends_on.get("build")
+    return command
 
 
 def _without_side(label: str) -> str:
     return label.removesuffix("new").rstrip()
 
 
-def _paired(candidate: Candidate) -> Candidate:
-    """By default there is no long warm-up, as both sides of a pair meet the same machine, whether warm or not."""
+def for_paired_turns(candidate: Candidate) -> Candidate:
+    """By default there is no long warm-up, as the rivals all meet the same machine, whether warm or not."""
     protocol = candidate.job.protocol
     protocol = protocol.model_copy(update={"warmup_seconds": protocol.warmup_seconds or 0.0})
     return replace(candidate, job=replace(candidate.job, protocol=protocol))
@@ -138,9 +155,13 @@ def _kernel_pairs(task: Task, sides: Sequence[Side]) -> Iterator[list[Kernel | N
     for names in named:
         kernels: list[Kernel | None] = []
         for name, side in zip(names, sides, strict=True):
+            if isinstance(name, Kernel):
+                kernels.append(name)
+                continue
             try:
-                kernels.append(name if isinstance(name, Kernel) else task.family.find_kernel(name, side.sources))
+                kernels.append(task.family.find_kernel(name, sources_for(task.job.hardware, side.sources)))
             except NotFound:
+                unbuilt.require_committed_module(side, name, Sources(task.workspace.folders), _build_command(task.job))
                 if names[0] != names[1] or kernels == [None]:
                     raise
                 kernels.append(None)

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from flopline.api import pickling
 from flopline.custom.cases import BASELINE
 from flopline.custom.family import CustomFamily
 from flopline.custom.operation import Operation
 from flopline.errors import BadInput
 from flopline.families import built_in
+from flopline.operations import pickling
 from flopline.operations.code import LocalCode
 from flopline.operations.family import Kernel
+from flopline.planning.building import Builder
 from flopline.planning.planner import Planner, Task
 from flopline.planning.project import Project
 from flopline.planning.settings import CHOSEN_FAMILY_KEYS, Config, default_preset, general_keys, validate_config
@@ -75,7 +76,8 @@ class Request:
         return validate_config({**values, "family": name}, passed)
 
     def task(self, config: Config, *, finds_kernels: bool = True) -> Task:
-        return Planner(self.sources, self.passed_kernels, finds_kernels, self.in_process).task(config)
+        builder = Builder.of_working_tree(self.project.root) if config.chosen.native.build else None
+        return Planner(self.sources, self.passed_kernels, finds_kernels, self.in_process, builder).task(config)
 
     def _passed(self, name: str, value: object) -> Kernel:
         if self.in_process:

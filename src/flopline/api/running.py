@@ -46,11 +46,11 @@ def run_stage_task(task: Task, journal: Journal, models: Path | None) -> list[Re
 
 def _measure(session: Session, task: Task) -> list[Result]:
     candidates, protocol = task.candidates(), task.job.protocol
-    rule = FixedRounds(protocol.round_count, protocol.timeout)
+    rule, watch = FixedRounds(protocol.round_count, protocol.timeout), task.watch()
 
     def measure_cases(cases: Sequence[Case]) -> list[Result]:
         groups = [Group([Entry(candidate, case) for candidate in candidates], rule) for case in cases]
-        return [result for of_case in session.measure(groups, task.job.family) for result in of_case]
+        return [result for of_case in session.measure(groups, task.job.family, watch) for result in of_case]
 
     if steps := task.plan.family_settings().search_steps:
         return search.climb(task.cases, steps, measure_cases, len(candidates))

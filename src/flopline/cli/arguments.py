@@ -23,8 +23,12 @@ EXAMPLES = {
     "ab": """
   flopline ab family=gemm gemm.cases=512x512x512 --base-kernel torch --new-kernel mine.matmul
   flopline ab family=gemm gemm.kernels=mine.matmul --base-rev main
+  flopline ab family=gemm gemm.kernels=mine.in_c --base-rev main --build make
+  flopline ab family=gemm gemm.kernels=mine.blocked --base-option block=64 --new-option block=128
   flopline ab family=mhc --base-python ../old/.venv
   flopline ab family=mhc --new-env THP_MEM_ALLOC_ENABLE=1""",
+    "tune": """
+  flopline tune family=gemm 'cases=[64x64x64,512x512x512]' kernels=mine.blocked options.block=16,32,64""",
     "model": """
   flopline model openai-community/gpt2
   flopline model my/config.json --phase decode --batch 8 --seq 4096 --tp 2 --list""",
@@ -54,7 +58,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         raw = argparse.RawDescriptionHelpFormatter
         parser = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=raw)
         declare(parser)
-        if name in ("run", "status", "model", "cliffs", "chain", "dlmc"):
+        if name in ("run", "tune", "status", "model", "cliffs", "chain", "dlmc"):
             parser.switch("--json", help="print only JSON on stdout")
     return top, commands.choices
 
@@ -94,10 +98,20 @@ def _ab(parser: Parser) -> None:
         parser.add_argument(f"--{side}-rev", metavar="REV", help="its Git revision; by default the working tree")
         parser.add_argument(f"--{side}-python", metavar="PATH", help="its Python, or that environment's folder")
         parser.add_argument(f"--{side}-env", metavar="NAME=VALUE", action="append", default=[], help="repeatable")
+        about = "an option of its kernel; repeatable"
+        parser.add_argument(f"--{side}-option", metavar="NAME=VALUE", action="append", default=[], help=about)
+    parser.add_argument("--build", metavar="COMMAND", help="run this first in the root of each side's own tree")
     parser.add_argument("--max-pairs", metavar="N", help="for a case (default 60)")
     parser.switch("--samples", help="add every turn's time to the JSON")
     parser.writes_results()
     _verdict_flags(parser, "3%")
+
+
+def _tune(parser: Parser) -> None:
+    parser.takes_overrides("family=F, kernels=K, options.X=a,b,c and any other setting")
+    about = "settings within this of the best count as ties (default 3%%)"
+    parser.add_argument("--threshold", metavar="PERCENT", help=about)
+    parser.writes_results()
 
 
 def _report(parser: Parser) -> None:
@@ -172,6 +186,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "run": ("measure a family or your own operation, outside DVC", _run),
     "compare": ("judge stored results against earlier ones", _compare),
     "ab": ("compare two kernels, revisions or environments live, in turns", _ab),
+    "tune": ("find the best options of a kernel for each case", _tune),
     "report": ("write one HTML file of findings, charts and results", _report),
     "cliffs": ("find and explain the drops along gemm sweeps", _cliffs),
     "model": ("a model's GEMMs, their cost here, and better sizes", _model),

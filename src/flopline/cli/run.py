@@ -18,6 +18,7 @@ from flopline.config.tasks import make_tasks
 from flopline.devices import host
 from flopline.display import tables
 from flopline.errors import BadInput
+from flopline.planning.building import Builder
 from flopline.planning.planner import Task
 from flopline.planning.project import Project
 from flopline.results.record import Result
@@ -32,7 +33,10 @@ def main(arguments: Namespace) -> int:
     if arguments.job is not None and not chosen:
         raise BadInput("--job is for a multirun with a launcher, such as hydra/launcher=submitit_slurm")
     if arguments.list:
-        _list(make_tasks(project, overrides, multirun=arguments.multirun), as_json=arguments.json)
+        _list(
+            make_tasks(project, overrides, multirun=arguments.multirun, builder=Builder(trees={})),
+            as_json=arguments.json,
+        )
         return 0
     if chosen:
         results, folder, unfinished = sweep.launch(project, overrides, chosen, arguments, entry_point.main)

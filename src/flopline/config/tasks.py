@@ -9,6 +9,7 @@ from flopline.config.compose import compose
 from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.operations.base import MAX_CASES
+from flopline.planning.building import Builder
 from flopline.planning.planner import Planner, Task
 from flopline.planning.project import Project
 from flopline.sources import Sources
@@ -22,11 +23,16 @@ def make_tasks(
     label: str | None = None,
     finds_kernels: bool = True,
     elsewhere: bool = False,
+    builder: Builder | None = None,
 ) -> list[Task]:
-    """Validate every job before the first one runs. Jobs that will run `elsewhere` need no device here."""
+    """Validate every job before the first one runs. Jobs that will run `elsewhere` need no device here.
+
+    By default, a family's `build` runs in the working tree.
+    """
+    builder = builder or Builder.of_working_tree(project.root)
     jobs = overrides.sweep(arguments) if multirun else [list(arguments)]
     in_every_job = set.intersection(*map(set, jobs))
-    planner = Planner(Sources(project.kernel_folders), finds_kernels=finds_kernels)
+    planner = Planner(Sources(project.kernel_folders), finds_kernels=finds_kernels, builder=builder)
     tasks: list[Task] = []
     case_count = 0
     for job in jobs:

@@ -13,6 +13,7 @@ from flopline.custom.cases import Counts, CustomCase, Declared, declared_by
 from flopline.custom.problem import Problem, ProblemMaker
 from flopline.engine.outputs import arrays_of, tensors_in
 from flopline.errors import BadInput
+from flopline.operations import pickling
 
 # The check holds the operands and the outputs in float64, for two sets of values, and their differences.
 FLOAT64_COPIES = 3
@@ -20,6 +21,10 @@ FLOAT64_COPIES = 3
 
 def declared(maker: ProblemMaker) -> Declared:
     return declared_by(maker.operation)
+
+
+def detached(maker: ProblemMaker) -> bytes:
+    return pickling.detached(maker.operation)
 
 
 def count(maker: ProblemMaker, case: CustomCase) -> Counts:

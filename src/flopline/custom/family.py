@@ -1,6 +1,7 @@
 """A user's operation as planning and the reports see it, which is how they see a built-in family."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from flopline import console
@@ -47,7 +48,7 @@ class CustomFamily(Family):
             declared = declared_by(problem.load().operation)
             planned = settings.plan_cases(declared)
         else:
-            declared, planned = self._inspect(problem, settings, context)
+            problem, declared, planned = self._inspect(problem, settings, context)
         completed = settings.on(context.hardware.kind).model_copy(update={"planned": tuple(planned)})
         depends_on = {"family": context.sources.digest([problem.module]), "operation": digest}
         return Resolved(declared.name, problem, completed, depends_on, origin={"operation": self.path})
@@ -82,7 +83,7 @@ class CustomFamily(Family):
         operation = Code(self.path)
         return Code(f"{PROBLEM}.problem_maker", (operation, self.path)), sources.digest([operation.module])
 
-    def _inspect(self, problem: Code, settings: Settings, context: Context) -> tuple[Declared, list[PlannedCase]]:
+    def _inspect(self, problem: Code, settings: Settings, context: Context) -> tuple[Code, Declared, list[PlannedCase]]:
         """Have a worker on the CPU load the operation and count each case, as this process imports no torch."""
         threads = host.usable_cores()
         protocol = Protocol(timeout=context.timeout)
@@ -95,7 +96,14 @@ class CustomFamily(Family):
                     declared: Declared = worker.call(Worker.evaluate, Code(f"{COUNTING}.declared"))
                 except StepFailed as failure:
                     raise BadInput(f"operation {self.path or self.name} cannot be loaded: {failure}") from None
-                return declared, _counted(settings.plan_cases(declared), worker, declared.name)
+                planned = _counted(settings.plan_cases(declared), worker, declared.name)
+                if context.with_revision and not self.path.endswith(".py"):
+                    # A copy spares the revision's workers importing the operation's module from the working tree,
+                    # which might load a library there. If no copy can be made, they import it after all.
+                    with suppress(StepFailed):
+                        copy = Code(pickled=worker.call(Worker.evaluate, Code(f"{COUNTING}.detached")))
+                        problem = Code(f"{PROBLEM}.problem_maker", (copy,))
+        return problem, declared, planned
 
 
 def _counted(cases: Sequence[PlannedCase], worker: WorkerHandle, name: str) -> list[PlannedCase]:

@@ -135,7 +135,7 @@ class Problem(problem.Problem):
     def _run_in(self, real: torch.dtype, operands: Sequence[Any]) -> list[Tensor]:
         _ = self.reference  # A model must be built before the precision changes, or it would get other weights.
         converted = precision.converted(tuple(operands), real)
-        with precision.computing_in(real):
+        with precision.computing_in(real), precision.matmul_precision_of(self.case.dtype):
             outputs = self.run_reference(converted, f"run in {str(real).removeprefix('torch.')}, `reference`")
         return [output.to_dense() for output in outputs]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from flopline import storage
@@ -11,6 +12,7 @@ from flopline.operations.base import Case
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
 from flopline.results.fields import Origin
+from flopline.sources.revision import Revision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +59,9 @@ class Workspace:
     folders: tuple[str, ...] = ()  # The user's modules are imported from these.
     python: Python | None = None  # None stands for this process's interpreter.
     variables: tuple[tuple[str, str], ...] = ()  # An empty value unsets the variable.
-    # If the kernel comes from a revision: that revision's folders, and the working tree that they stand in for.
-    revision_folders: tuple[str, ...] = ()
-    working_tree: str | None = None
+    revision: Revision | None = None  # The kernel comes from this, if it does not come from the working tree.
+    cache_variables: tuple[tuple[str, str], ...] = ()  # These give a side compiler caches of its own.
+    tree: Path | None = None  # If this is set, results list the libraries that were loaded from below it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,12 @@ class Candidate:
     @cached_property
     def digest(self) -> str:
         """A digest that changes with anything that would change this kernel's measurements, but not its rivals'."""
-        process = [repr(self.workspace.python and self.workspace.python.executable), self.workspace.variables]
+        python, revision = self.workspace.python, self.workspace.revision
+        process = [
+            python.executable if python else None,
+            revision.commit if revision else None,
+            self.workspace.variables,
+        ]
         return storage.digest([self.job.digest, self.kernel.name, self.kernel.source, process])
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from flopline import console
+from flopline import console, storage
 from flopline.engine.estimate import estimate_seconds
 from flopline.engine.job import Candidate, Entry
 from flopline.engine.journal import Journal, journal_key
@@ -14,6 +14,7 @@ from flopline.engine.pool import WorkerPool
 from flopline.engine.servers import Servers
 from flopline.engine.stopping import History, StoppingRule
 from flopline.engine.turns import Round
+from flopline.sources.watch import Watch
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,9 @@ class Group:
         alone = {entry: journal_key(entry.candidate, entry.case.identity()) for entry in self.entries}
         if not self.rule.paired:
             return alone
+        rivals = storage.digest(list(alone.values()))
         return {
-            entry: journal_key(entry.candidate, entry.case.identity(), paired_with=[position, *alone.values()])
+            entry: journal_key(entry.candidate, entry.case.identity(), paired_with=[position, rivals])
             for position, entry in enumerate(self.entries)
         }
 
@@ -65,7 +67,9 @@ class Group:
         )
 
 
-def run_rounds(groups: Sequence[Group], journal: Journal, servers: Servers, models: Path, title: str) -> None:
+def run_rounds(
+    groups: Sequence[Group], journal: Journal, servers: Servers, models: Path, watch: Watch, title: str
+) -> None:
     """Measure whatever the journal lacks. The caller holds the devices."""
     left = {group: group.seconds_left(journal) for group in groups}
     machine_is_warm = False
@@ -80,6 +84,7 @@ def run_rounds(groups: Sequence[Group], journal: Journal, servers: Servers, mode
                     for group in with_same_candidates:
                         earlier = {entry: journal.rounds(group.keys[entry]) for entry in due[group]}
                         measured = this_round.measure(earlier, paired=group.rule.paired)
+                        watch.require_unchanged()
                         journal.add_round({group.keys[entry]: found for entry, found in measured.items()})
                         before, left[group] = left[group], group.seconds_left(journal)
                         advance(before - left[group], f"round {index + 1}, {group.entries[0].case.name}")

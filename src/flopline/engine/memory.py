@@ -6,6 +6,7 @@ from flopline.engine.measurement import Measurement
 from flopline.operations.base import Case
 
 MEMORY_SHARE = 0.8  # The workers of a case may plan to use this share of the available memory.
+CONTEXT_BYTES = 2**29  # An accelerator's runtime takes about this much of the device's own memory in each process.
 
 
 def room_bytes(job: Job) -> float:
@@ -23,4 +24,5 @@ def refusal(job: Job, case: Case) -> Measurement | None:
 
 def fit_together(job: Job, case: Case, workers: int) -> bool:
     """Say whether this many workers can hold a case on the device at the same time."""
-    return not job.hardware.exclusive and workers * case.memory_bytes <= room_bytes(job)
+    context_bytes = CONTEXT_BYTES if job.hardware.memory_bytes else 0
+    return not job.hardware.exclusive and workers * (case.memory_bytes + context_bytes) <= room_bytes(job)

@@ -15,7 +15,7 @@ from flopline.operations.code import Code
 P = ParamSpec("P")
 T = TypeVar("T")
 
-START_SECONDS = 120  # The time allowed for opening the device, and again for importing the kernel.
+START_SECONDS = 120  # The least time allowed for opening the device, and again for importing the kernel.
 LEAK_BYTES = 256 * 2**20  # A worker that has grown by this much is replaced. torch's CSR @ CSR leaks, for one.
 
 
@@ -56,10 +56,11 @@ class WorkerHandle:
             self._process = self.server.fork(self.preload)
             self._least_resident_bytes = 0
             cores.pin(self._process.pid, self.cpus)
+            seconds = max(START_SECONDS, self.timeout)  # Importing a kernel may compile an extension.
             try:
-                self._process.call(START_SECONDS, Worker.open, self.job, self.workspace)
+                self._process.call(seconds, Worker.open, self.job, self.workspace)
                 if self.kernel:
-                    self.keywords = self._process.call(START_SECONDS, Worker.load, self.kernel)
+                    self.keywords = self._process.call(seconds, Worker.load, self.kernel)
             except StepFailed:
                 self.close()
                 raise
@@ -106,7 +107,7 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close_all_but(None)
+        self.close_all_but([])
 
     def of(self, candidate: Candidate) -> WorkerHandle:
         if candidate not in self._handles:
@@ -117,7 +118,7 @@ class WorkerPool:
             self._handles[candidate] = WorkerHandle(server, job, workspace, candidate.kernel.code, cpus=self._cpus)
         return self._handles[candidate]
 
-    def close_all_but(self, kept: WorkerHandle | None) -> None:
+    def close_all_but(self, kept: Sequence[WorkerHandle]) -> None:
         for handle in self._handles.values():
-            if handle is not kept:
+            if handle not in kept:
                 handle.close()

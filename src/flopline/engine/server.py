@@ -9,6 +9,7 @@ import gc
 import os
 import signal
 import sys
+import traceback
 import warnings
 from contextlib import suppress
 from importlib import import_module
@@ -27,7 +28,7 @@ def main(descriptor: int) -> NoReturn:
     warnings.filterwarnings("ignore", message="Sparse (.* support is in beta|invariant checks)")
     connection = Connection(descriptor)
     workers: set[int] = set()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: _shut_down(workers))
     try:
         while True:
             request = connection.recv()
@@ -43,10 +44,14 @@ def main(descriptor: int) -> NoReturn:
                 connection.send(pid)
     except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        for pid in workers:
-            _end(pid)
+    except Exception:
+        traceback.print_exc()
+    _shut_down(workers)
+
+
+def _shut_down(workers: set[int]) -> NoReturn:
+    for pid in workers:
+        _end(pid)
     os._exit(0)  # Tearing torch down would take a third of a second.
 
 

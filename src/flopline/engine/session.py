@@ -16,6 +16,13 @@ from flopline.engine.processes import StepFailed
 from flopline.engine.servers import Servers
 from flopline.errors import BadInput
 from flopline.results.record import Result
+from flopline.sources.watch import Watch
+
+
+class CannotLoad(BadInput):
+    def __init__(self, candidate: Candidate, reason: str) -> None:
+        super().__init__(f"kernel {candidate.kernel.name} cannot be loaded: {reason}")
+        self.candidate = candidate
 
 
 class Session:
@@ -32,7 +39,7 @@ class Session:
         # After Ctrl-C or an unexpected error, a server may be halfway through a request, so none is kept.
         self.servers.release(keep_running=kind is None or issubclass(kind, BadInput))
 
-    def measure(self, groups: Sequence[Group], title: str) -> list[list[Result]]:
+    def measure(self, groups: Sequence[Group], title: str, watch: Watch) -> list[list[Result]]:
         """Measure whatever the journal lacks, and return a result for each entry of each group."""
         unfinished = [group for group in groups if group.next_rounds(self.journal)]
         if not unfinished:
@@ -44,7 +51,7 @@ class Session:
             compiling.compile_models([entry for group in unfinished for entry in group.entries], self.servers)
         with hold_devices(candidate.job.hardware for candidate in candidates):
             self._validate(candidates)
-            run_rounds(unfinished, self.journal, self.servers, self._models or compiling.model_cache(), title)
+            run_rounds(unfinished, self.journal, self.servers, self._models or compiling.model_cache(), watch, title)
             results = self._results(groups)
             if self._renew_ceilings(groups, results):
                 return self._results(groups)
@@ -53,7 +60,8 @@ class Session:
     def _validate(self, candidates: Sequence[Candidate]) -> None:
         """Refuse a kernel that cannot be imported, or an option that no kernel takes, before anything is measured."""
         unused = {(candidate.job.family, option) for candidate in candidates for option in candidate.job.options}
-        for candidate in candidates:
+        # The settings that `tune` tries are candidates with one kernel, which needs to be loaded only once.
+        for candidate in {(one.job.family, one.kernel, one.workspace): one for one in candidates}.values():
             job, kernel = candidate.job, candidate.kernel
             server = self.servers.get(candidate.workspace, job.threads)
             with WorkerHandle(server, job, candidate.workspace, kernel.code) as worker:
@@ -62,7 +70,7 @@ class Session:
                     unused -= {(job.family, keyword) for keyword in worker.keywords}
                 except StepFailed as failure:
                     if failure.measurement.status != "unsupported":
-                        raise BadInput(f"kernel {kernel.name} cannot be loaded: {failure}") from None
+                        raise CannotLoad(candidate, str(failure)) from None
                     unused.clear()  # Any option may be meant for a kernel that cannot be loaded here.
         for family, option in sorted(unused):
             raise BadInput(f"{family}.options.{option}: none of the kernels has such a keyword")

@@ -24,6 +24,7 @@ T = TypeVar("T")
 WARM_MACHINE_SHARE = 0.25
 # In paired turns, slow calls get fewer turns, so that a pair takes no more than this many times a round's budget.
 PAIR_BUDGET_FACTOR = 4
+MAX_WORKERS = 64  # More rivals than this, or than fit in memory, take their turns in batches.
 
 
 class Rival:
@@ -58,12 +59,14 @@ class Round:
         rivals = [Rival(entry, earlier, self.workers.of(entry.candidate)) for entry, earlier in entries.items()]
         if paired and not base_goes_first(self.index):
             rivals.reverse()
-        if memory.fit_together(job, largest, len(rivals)):
-            self._take_turns(rivals, job.protocol, paired)
-        else:
-            for rival in rivals:
-                self.workers.close_all_but(rival.worker)
-                self._take_turns([rival], job.protocol, paired)
+        at_once = MAX_WORKERS
+        while at_once > 1 and not memory.fit_together(job, largest, min(at_once, len(rivals))):
+            at_once //= 2
+        for start in range(0, len(rivals), at_once):
+            batch = rivals[start : start + at_once]
+            if len(batch) < len(rivals):
+                self.workers.close_all_but([rival.worker for rival in batch])
+            self._take_turns(batch, job.protocol, paired)
         return {rival.entry: rival.measurement for rival in rivals if rival.measurement}
 
     def _take_turns(self, rivals: list[Rival], protocol: Protocol, paired: bool) -> None:
@@ -113,11 +116,12 @@ class Round:
 
 def _paired_turns(rivals: list[Rival], protocol: Protocol) -> None:
     """Let the rivals alternate in turns so short that the machine's speed hardly changes from one to the next."""
-    call_seconds = sum(rival.call(Worker.warm_up, WarmUp(protocol.full_warmup_seconds)) or 0.0 for rival in rivals)
+    warm_up = WarmUp(protocol.full_warmup_seconds)
+    seconds_of_all = sum(max(rival.call(Worker.warm_up, warm_up) or 0.0, PAIRED_TURN_SECONDS) for rival in rivals)
     # Half of the budget is allowed for the untimed start of each turn, and for switching between the workers.
     turns = round(protocol.round_seconds / 2 / PAIRED_TURN_SECONDS)
-    affordable = math.ceil(PAIR_BUDGET_FACTOR * protocol.round_seconds / max(call_seconds, PAIRED_TURN_SECONDS))
-    turns = max(2 if call_seconds < 1 else 1, min(turns, affordable))
+    affordable = math.ceil(PAIR_BUDGET_FACTOR * protocol.round_seconds / seconds_of_all)
+    turns = max(2 if seconds_of_all < 1 else 1, min(turns, affordable))
     calls_in_turns: list[int | None] = [None] * turns
     if protocol.calls:
         turns = min(turns, protocol.calls)

@@ -3,6 +3,7 @@
 The session imports this module to name those steps, so torch is imported only inside them.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flopline.devices.ceilings import Ceilings
+from flopline.engine import own_tree
 from flopline.engine.job import Job, Workspace
 from flopline.engine.measurement import Measurement, Verified, failed_measurement
 from flopline.engine.timing import WarmUp
 from flopline.errors import BadInput
 from flopline.operations.base import Case
 from flopline.operations.code import Code
-from flopline.sources import KERNEL_PACKAGES, is_own_file
 
 if TYPE_CHECKING:
     from flopline.devices.base import Device
@@ -48,6 +49,7 @@ class Worker:
         """Open the device, and load the operation."""
         self._job, self._workspace = job, workspace
         sys.path[:0] = workspace.folders
+        os.environ.update(workspace.cache_variables)
         self._device = import_module(job.hardware.module).Runtime(job.hardware, job.threads)
         self._make_problem: Callable[..., Problem] = job.problem.load()
 
@@ -55,9 +57,10 @@ class Worker:
         """Import the kernel, and return the keywords that it names."""
         from flopline.engine.operands import named_keywords
 
-        if self._workspace.working_tree:
-            _import_from_revision(self._workspace.revision_folders, Path(self._workspace.working_tree))
+        if self._workspace.revision:
+            own_tree.enter(self._workspace.revision)
         self._function: Callable[..., Any] = kernel.load()
+        self._require_own_libraries()
         self._keywords = named_keywords(self._function)
         return self._keywords
 
@@ -106,6 +109,9 @@ class Worker:
     def finish(self) -> Measurement:
         """Check the kernel again, and return the round's measurement."""
         measurement = self.trial.finish()
+        self._require_own_libraries()
+        if self._workspace.tree and (libraries := own_tree.loaded_libraries(self._workspace.tree)):
+            measurement = replace(measurement, details={**measurement.details, "libraries": libraries})
         self._trial = None
         self.device.release()
         options = {name: value for name, value in self._job.options.items() if name in self._keywords}
@@ -125,6 +131,17 @@ class Worker:
         self.device.limit_memory()
         self.device.configure(case.dtype)
         return self._make_problem(case, self.device.place)
+
+    def _require_own_libraries(self) -> None:
+        """Refuse to go on if a revision's side has loaded the working tree's build, which would hide any change."""
+        if revision := self._workspace.revision:
+            for library in own_tree.loaded_libraries(revision.working_tree):
+                if revision.stands_in_for(revision.working_tree / library):
+                    raise BadInput(
+                        f"revision {revision.commit[:8]} has loaded {library} from the working tree, so both sides "
+                        "would run the same code; load it by a path relative to the kernel's file, and give a "
+                        "command that builds it, as --build make"
+                    )
 
     def _if_not_warm(self, warm_up: WarmUp) -> WarmUp:
         """Only a worker's first case is warmed up by time."""
@@ -160,16 +177,3 @@ def serve(connection: Connection) -> None:
         except EOFError:
             return
         connection.send(worker.answer(step, args, kwargs))
-
-
-def _import_from_revision(folders: tuple[str, ...], working_tree: Path) -> None:
-    """Make later imports find a revision's modules. The operation and the measuring code stay the working tree's."""
-    import_module("flopline.kernels")  # It must be imported for its path to be changed below.
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if isinstance(module, type(sys)) else None
-        if file and Path(file).is_absolute() and "site-packages" not in file and is_own_file(Path(file), working_tree):
-            del sys.modules[name]  # The operation imported it, and the revision's kernel may import it too.
-        elif name.startswith(KERNEL_PACKAGES) and hasattr(module, "__path__"):
-            theirs = [str(place) for folder in folders if (place := Path(folder, *name.split("."))).is_dir()]
-            module.__path__[:] = theirs or module.__path__
-    sys.path[:0] = folders

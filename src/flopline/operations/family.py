@@ -40,6 +40,7 @@ class Context:
     sources: Sources
     timeout: float  # The seconds allowed for any code that must run for one case.
     in_process: bool = False  # Whether the cases are only checked in this process, so that no worker may start.
+    with_revision: bool = False  # Whether some kernels come from a revision, whose workers avoid the working tree.
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from flopline import console, devices, storage
 from flopline.api import running
 from flopline.engine.journal import Journal
 from flopline.errors import BadInput
+from flopline.pipeline import stamps
 from flopline.pipeline.stage_plans import COMPILED_FAMILIES, FETCHED_FAMILY, read_plan, read_plans
 from flopline.planning import environment
 from flopline.planning.planner import Plan, Task
@@ -54,7 +55,8 @@ def _measure(project: Project, name: str, plan: Plan, journal: Journal) -> list[
 
 
 def _task(project: Project, name: str, plan: Plan) -> Task:
-    return plan.as_task(project.kernel_folders, project.data if name == FETCHED_FAMILY else None)
+    hashed = {Path(file): digest for file, digest in stamps.read(project.stamp("plan")).get("hashed", {}).items()}
+    return plan.as_task(project.kernel_folders, hashed, project.data if name == FETCHED_FAMILY else None)
 
 
 def keep_for_retry(project: Project, stage: str, results: Sequence[Result]) -> None:

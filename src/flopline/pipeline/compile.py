@@ -11,7 +11,7 @@ from flopline.planning.project import Project
 def run(project: Project) -> int:
     plans = read_plans(project, "compile")
     for family in COMPILED_FAMILIES:
-        models = running.compile_task(plans[family].as_task(project.kernel_folders)) if family in plans else []
+        models = running.compile_task(plans[family].as_task(project.kernel_folders, {})) if family in plans else []
         with storage.new_folder(project.models(family)) as folder:
             for model in models:
                 shutil.copytree(model, folder / model.name)

@@ -21,13 +21,12 @@ def run(project: Project) -> int:
         return 0
     from flopline.pipeline.stage_plans import plan_stages  # Importing Hydra takes most of this stage's time.
 
-    planned = plan_stages(project)
+    planned = plan_stages(project, builds=True)
     for stage, plan in planned.by_stage.items():
         storage.write_json(project.plan(stage), plan)
     state = _state(project, planned.device, planned.read)
-    storage.write_json(
-        project.stamp("plan"), {"state": state, "device": planned.device, "read": [*map(str, planned.read)]}
-    )
+    files = {"read": list(map(str, planned.read)), "hashed": {str(file): x for file, x in planned.hashed.items()}}
+    storage.write_json(project.stamp("plan"), {"state": state, "device": planned.device, **files})
     return 0
 
 

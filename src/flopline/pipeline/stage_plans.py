@@ -12,6 +12,7 @@ from flopline import console
 from flopline.config.compose import compose
 from flopline.errors import BadInput
 from flopline.families import DEFAULT_FAMILIES, built_in
+from flopline.planning.building import Builder
 from flopline.planning.planner import Plan, Planner
 from flopline.planning.project import Project
 from flopline.sources import Sources
@@ -30,9 +31,10 @@ class StagePlans:
     by_stage: dict[str, Any]
     device: list[Any]  # The arguments of devices.find, as they are configured.
     read: list[Path]  # The files and folders that went into the plans, other than the configuration.
+    hashed: dict[Path, str]  # The source files among them, each with its digest.
 
 
-def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
+def plan_stages(project: Project, overrides: Sequence[str] = (), *, builds: bool = False) -> StagePlans:
     config = compose(project, overrides)
     shared = config.shared
     for key in ("family", "out", "shard"):
@@ -40,7 +42,9 @@ def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
             raise BadInput(f"{key}: this key is for `flopline run`; `families` chooses what the pipeline measures")
     for name in config.sections.keys() - {*shared.families, *built_in()}:
         console.say(f"warning: {name} is set up, but is not measured, because `families` does not list it")
-    planner = Planner(Sources(project.kernel_folders))
+    planner = Planner(
+        Sources(project.kernel_folders), builder=Builder.of_working_tree(project.root) if builds else None
+    )
     plans = {name: planner.plan(config, config.sections[name]) for name in shared.families}
     _validate(plans, project)
     compiled = {name: plans[name].for_compiling() for name in COMPILED_FAMILIES if name in plans}
@@ -51,7 +55,7 @@ def plan_stages(project: Project, overrides: Sequence[str] = ()) -> StagePlans:
     }
     if has_stage_for_others(project):
         by_stage[OTHERS] = _dump({name: plan for name, plan in plans.items() if name not in DEFAULT_FAMILIES})
-    return StagePlans(by_stage, [shared.device, config.devices], sorted(planner.sources.read))
+    return StagePlans(by_stage, [shared.device, config.devices], sorted(planner.sources.read), planner.sources.hashed)
 
 
 def has_stage_for_others(project: Project) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from flopline import devices, storage
+from flopline import console, devices, storage
 from flopline.custom.cases import Settings as CustomSettings
 from flopline.devices import host
 from flopline.devices.hardware import Hardware
@@ -20,9 +21,13 @@ from flopline.families import built_in
 from flopline.operations.base import Case, FamilySettings, select_cases
 from flopline.operations.family import Context, Family, Kernel
 from flopline.planning import environment
+from flopline.planning.building import Builder
 from flopline.planning.settings import Config, Section
 from flopline.schema import validate
 from flopline.sources import Sources
+from flopline.sources.native import is_library
+from flopline.sources.revision import is_installed
+from flopline.sources.watch import Watch
 
 MEASURING_CODE = ("flopline.engine.session", "flopline.engine.server")
 
@@ -45,8 +50,8 @@ class Plan:
         """List the cases. `data` is the folder of fetched files. Without it, they are fetched into the user's cache."""
         return select_cases(self.family_settings(), data or self._fetch_into_cache(), self.only)
 
-    def as_task(self, folders: Sequence[str], data: Path | None = None) -> "Task":
-        return Task(self, self.cases(data), Workspace(tuple(folders)))
+    def as_task(self, folders: Sequence[str], hashed: Mapping[Path, str], data: Path | None = None) -> "Task":
+        return Task(self, self.cases(data), Workspace(tuple(folders)), hashed)
 
     def for_compiling(self) -> "Plan | None":
         """Drop everything that only the timing depends on. Return None if no kernel loads a model."""
@@ -82,6 +87,7 @@ class Task:
     plan: Plan
     cases: list[Case]
     workspace: Workspace
+    hashed: Mapping[Path, str]  # The source files that went into the plan, each with its digest.
     family: Family | None = None  # `ab` needs it, to find each side's kernels.
     out: Path | None = None
     overrides: Sequence[str] = field(default=())  # The command line's, if it came from one.
@@ -95,6 +101,9 @@ class Task:
 
     def entries(self) -> Iterator[Entry]:
         return (Entry(candidate, case) for candidate in self.candidates() for case in self.cases)
+
+    def watch(self) -> Watch:
+        return Watch(self.hashed)
 
     def estimate_seconds(self, case: Case) -> float:
         """Estimate the time that measuring a case takes, over all its rounds and kernels."""
@@ -110,13 +119,32 @@ class Planner:
     passed_kernels: Mapping[str, Kernel] = field(default_factory=dict)  # Callables from Python, by their names.
     finds_kernels: bool = True  # `ab` finds them later for each side, as one may exist only in a revision.
     in_process: bool = False  # Whether the cases are only checked in this process.
+    builder: Builder | None = None  # Without one, nothing is built, as when the cases are only listed.
+
+    @property
+    def root(self) -> Path:
+        """The benchmark repository, or outside one the current folder."""
+        return Path(self.sources.folders[-1])
 
     def plan(self, config: Config, section: Section, hardware: Hardware | None = None) -> Plan:
-        shared = config.shared
+        shared, native = config.shared, section.native
         hardware = hardware or devices.find(shared.device, config.devices)
-        context = Context(hardware, self.sources, shared.protocol.timeout, self.in_process)
+        # The build comes first, because the libraries that it makes are among what is hashed.
+        build = self.builder.build(native.build) if self.builder else native.build
+        sources = sources_for(hardware, self.sources)
+        has_revision = bool(self.builder and self.builder.has_revision)
+        context = Context(hardware, sources, shared.protocol.timeout, self.in_process, has_revision)
         resolved = section.family.resolve(section.settings, context)
-        measuring = "" if self.in_process else self.sources.digest([*MEASURING_CODE, hardware.module])
+        depends_on = {"epoch": shared.epoch, **resolved.depends_on}
+        if not self.in_process:
+            depends_on["measuring"] = sources.digest([*MEASURING_CODE, hardware.module])
+        if build:
+            depends_on["build"] = build
+        if native.sources:
+            try:
+                depends_on["sources"] = sources.patterns_digest(self.root, native.sources)
+            except BadInput as error:
+                raise BadInput(f"{section.family.name}.sources: {error}") from None
         job = Job(
             family=resolved.name,
             problem=resolved.problem,
@@ -126,13 +154,13 @@ class Planner:
             options=resolved.settings.options,
             versions=environment.versions(hardware),
             environment=environment.tuning_variables(hardware),
-            depends_on={"epoch": shared.epoch, "measuring": measuring, **resolved.depends_on},
+            depends_on=depends_on,
             origin=resolved.origin,
         )
         names = dict.fromkeys(resolved.settings.kernels) if self.finds_kernels else {}
-        kernels = tuple(
-            self.passed_kernels.get(name) or section.family.find_kernel(name, self.sources) for name in names
-        )
+        kernels = tuple(self.passed_kernels.get(name) or section.family.find_kernel(name, sources) for name in names)
+        if not build:
+            _warn_of_stale_libraries(sources, section.family.name)
         settings = resolved.settings.model_dump(mode="json", exclude_none=True)
         return Plan(job, kernels, settings, shared.only, resolved.fetch)
 
@@ -148,4 +176,26 @@ class Planner:
         # The cases are dealt out in turn, so that every shard of a growing sweep gets a like share of the work.
         number, count = map(int, (shared.shard or "1/1").split("/"))
         out = Path(shared.out) if shared.out else None
-        return Task(plan, cases[number - 1 :: count], Workspace(self.sources.folders), config.chosen.family, out)
+        workspace = Workspace(self.sources.folders)
+        return Task(plan, cases[number - 1 :: count], workspace, self.sources.hashed, config.chosen.family, out)
+
+
+def sources_for(hardware: Hardware, sources: Sources) -> Sources:
+    """Return a view of the sources that leaves out what cannot change a time on this kind of device."""
+    # The host's CPU runs the measuring code whatever the device is.
+    others = [type(kind).__module__ for name, kind in devices.kinds().items() if name not in (hardware.kind, "cpu")]
+    return sources.on(hardware.kind, others)
+
+
+def _warn_of_stale_libraries(sources: Sources, family: str) -> None:
+    if not sources.loads_native_code:
+        return
+    libraries = [file for file in sources.hashed if is_library(file) and not is_installed(file)]
+    native = [file for file in sources.hashed if file.suffix != ".py" and not is_library(file)]
+    if libraries and native:
+        library, source = (max(files, key=lambda file: file.stat().st_mtime) for files in (libraries, native))
+        if source.stat().st_mtime > library.stat().st_mtime:
+            _warn_once(f"warning: {source} is newer than {library}; build it, or set {family}.build to have that done")
+
+
+_warn_once = cache(console.say)

@@ -21,7 +21,7 @@ from flopline.schema import Count, Many, Schema, Size, Text, validate
 MAX_THREADS = 1024
 DEFAULT_PRESET = "quick"
 # At the top level, these keys apply to the family that `family` chooses.
-CHOSEN_FAMILY_KEYS = ("kernels", "cases", "dtype", "options")
+CHOSEN_FAMILY_KEYS = ("kernels", "cases", "dtype", "options", "build", "sources")
 
 
 def _known_shard(text: str) -> str:
@@ -45,12 +45,20 @@ class Shared(Schema):
     protocol: Protocol = Field(default_factory=Protocol)
 
 
+class NativeCode(Schema):
+    """The keys that any operation's section may have for kernels that are compiled."""
+
+    build: Text | None = None
+    sources: Many[Text] | None = None
+
+
 @dataclass(frozen=True)
 class Section:
     """An operation with its own settings."""
 
     family: Family
     settings: FamilySettings
+    native: NativeCode
 
 
 @dataclass(frozen=True)
@@ -109,10 +117,13 @@ def validate_config(values: Mapping[str, Any], passed: CustomFamily | None = Non
     sections = {}
     for name, family in families.items():
         section = given.get(family.name, {} if isinstance(family, CustomFamily) else default_preset(family.name))
+        native = {}
         if isinstance(section, dict):
             section = {**section, **{key: values[key] for key in family.shared_keys if key in values}}
             section = _overridden(section, for_chosen) if name == shared.family else section
-        sections[name] = Section(family, validate(family.settings, section, family.name))
+            native = {key: section.pop(key) for key in NativeCode.model_fields if key in section}
+        settings = validate(family.settings, section, family.name)
+        sections[name] = Section(family, settings, validate(NativeCode, native, family.name))
     return Config(shared, device_settings, sections)
 
 

@@ -1,4 +1,4 @@
-"""What sets the two sides of `ab` apart: a kernel, a revision, a Python or variables."""
+"""What sets the two sides of `ab` apart: a kernel, a revision, a Python, variables or options."""
 
 import json
 import os
@@ -7,17 +7,20 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from flopline import git
 from flopline.engine.job import Python, Workspace
 from flopline.errors import BadInput
-from flopline.operations.family import Kernel
+from flopline.operations.family import Kernel, as_override
+from flopline.planning.building import Builder, working_tree
 from flopline.planning.project import Project
 from flopline.sources import LIBRARIES, PACKAGE, Sources
+from flopline.sources.revision import Revision
 
 PROBE = """
 import json, platform
@@ -25,6 +28,16 @@ from importlib import metadata
 found = {d.name.lower(): d.version for d in reversed(list(metadata.distributions())) if d.name}
 print(json.dumps({**found, "python": platform.python_version()}))
 """
+
+
+# The variables that name the folders in which extensions and compiled kernels are kept between processes.
+CACHE_VARIABLES = (
+    "TORCH_EXTENSIONS_DIR",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class SideRequest:
     revision: str | None = None
     python: str | None = None
     variables: Sequence[str] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,13 +60,23 @@ class Side:
     workspace: Workspace
     sources: Sources  # Its kernels are found here.
     versions: dict[str, str]  # The versions that differ from this process's, because it has another Python.
-    commit: str | None = None  # This is set if its kernels come from a revision.
+
+    @property
+    def tree_name(self) -> str:
+        return f"revision {self.request.revision}" if self.request.revision else "the working tree"
 
     @property
     def title(self) -> str:
         request = self.request
-        revision = f"revision {request.revision}" if request.revision else None
-        return ", ".join(filter(None, [revision, request.python, *request.variables]))
+        options = [f"{name}={as_override(value)}" for name, value in request.options.items()]
+        return ", ".join(
+            filter(None, [request.revision and self.tree_name, request.python, *request.variables, *options])
+        )
+
+
+def builder_for(sides: Sequence[Side], command: str | None) -> Builder:
+    trees = {side.workspace.tree: side.tree_name for side in sides if side.workspace.tree}
+    return Builder(trees, command, has_revision=any(side.workspace.revision for side in sides))
 
 
 @contextmanager
@@ -63,40 +87,36 @@ def set_up(requests: Sequence[SideRequest], project: Project) -> Iterator[list[S
 
 
 def _side(request: SideRequest, project: Project, scratch: Path) -> Side:
-    flag, variables = f"--{request.name}", []
+    flag, variables = f"--{request.name}", {}
     for variable in request.variables:
         name, equals, value = variable.partition("=")
         if not (name.isidentifier() and equals):
             raise BadInput(f"{flag}-env {variable}: write NAME=VALUE, or NAME= to unset it")
-        variables.append((name, value))
-    sources = Sources(project.kernel_folders)
-    if request.revision:
-        sources = Sources(*_aside(project, scratch / request.name, f"{flag}-rev", request.revision))
+        variables[name] = value
+    revision = _check_out(request.revision, scratch / request.name, f"{flag}-rev") if request.revision else None
     python, versions = _interpreter(request.python, scratch, f"{flag}-python") if request.python else (None, {})
+    # A side that is the plain working tree keeps the user's caches, which then serve no other side.
+    caches = [name for name in CACHE_VARIABLES if name not in variables] if revision or python or variables else []
     workspace = Workspace(
         folders=tuple(project.kernel_folders),
         python=python,
-        variables=tuple(variables),
-        revision_folders=sources.folders if sources.working_tree else (),
-        working_tree=str(sources.working_tree) if sources.working_tree else None,
+        variables=tuple(variables.items()),
+        revision=revision,
+        cache_variables=tuple((name, str(scratch / f"{request.name}-caches" / name)) for name in caches),
+        tree=revision.tree if revision else working_tree(project.root),
     )
-    commit = git.commit(sources.working_tree, request.revision) if sources.working_tree and request.revision else None
-    return Side(request, workspace, sources, versions, commit)
+    return Side(request, workspace, Sources(project.kernel_folders, revision), versions)
 
 
-def _aside(project: Project, target: Path, flag: str, revision: str) -> tuple[list[str], Path]:
-    """Check a revision out into `target`, and return its folders of modules and the working tree."""
+def _check_out(name: str, target: Path, flag: str) -> Revision:
     tree = git.top(Path.cwd())
     if not tree:
-        raise BadInput(f"{flag} {revision}: this folder is not in a Git repository")
-    commit = git.commit(tree, revision)
+        raise BadInput(f"{flag} {name}: this folder is not in a Git repository")
+    commit = git.commit(tree, name)
     if not commit:
-        raise BadInput(f"{flag} {revision}: there is no such revision; a shallow clone needs `git fetch` first")
+        raise BadInput(f"{flag} {name}: there is no such revision; a shallow clone needs `git fetch` first")
     git.check_out_aside(tree, commit, target)
-    # Every place in the working tree that modules come from is replaced by the revision's.
-    places = [Path(place).resolve() for place in [*project.kernel_folders, *sys.path, str(project.root / "src")]]
-    inside = (target / place.relative_to(tree) for place in places if place.is_relative_to(tree))
-    return list(dict.fromkeys(str(place) for place in inside if place.is_dir())), tree
+    return Revision(commit, target, tree.resolve())
 
 
 def _interpreter(given: str, scratch: Path, flag: str) -> tuple[Python, dict[str, str]]:

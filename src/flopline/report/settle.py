@@ -14,10 +14,14 @@ def command(base: Result, new: Result, base_commit: str | None, new_commit: str 
     if not case:
         return None
     words = ["flopline", "ab", *case, f"device={new.device}", f"threads={new.threads}"]
-    words += [f"options.{key}={as_override(value)}" for key, value in new.options.items()]
+    shared = {key: value for key, value in new.options.items() if key in base.options and base.options[key] == value}
+    words += [f"options.{key}={as_override(value)}" for key, value in shared.items()]
     if cache := new.protocol.get("cache"):
         words.append(f"protocol.cache={cache}")
     sides = list(_sides(base, new, base_commit or base.origin.get("commit"), new_commit))
+    for flag, result in (("--base-option", base), ("--new-option", new)):
+        for key in sorted(result.options.keys() - shared.keys()):
+            sides += [flag, f"{key}={as_override(result.options[key])}"]
     if sides:
         words += [f"kernels={new.kernel}", *sides]
     else:

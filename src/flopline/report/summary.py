@@ -1,11 +1,13 @@
 """The few numbers that `dvc metrics diff` shows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from flopline.report.by_family import findings_by_family
+from flopline.display.findings import Findings
+from flopline.report.by_family import family_of, findings_by_family
 from flopline.results import drift
-from flopline.results.record import Result
+from flopline.results.record import FAILURES, Result
 
 
 def summarise(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
@@ -13,13 +15,38 @@ def summarise(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
     summary = {}
     for family in findings_by_family(results):
         if family.timed:
-            numbers = {"score": drift.score(family.results), **family.headlines()}
+            numbers = {"score": _score(family.results), **_headlines(family), **_own_kernels_scores(family)}
             shown = {_key(name): _readable(value) for name, value in numbers.items() if value is not None}
             summary[_key(family.family)] = shown
     failed = sum(result.failed for result in results)
     ok = sum(result.status == "ok" and not result.failed for result in results)
     summary["results"] = {"ok": ok, "failed": failed, "not_run": len(results) - ok - failed}
     return summary
+
+
+def _score(results: Sequence[Result]) -> float | None:
+    """A failure counts as a rate of zero. If it were left out, a score would rise whenever a slow case failed."""
+    if any(result.status in FAILURES for result in results):
+        return 0.0
+    return drift.score(results)
+
+
+def _headlines(family: Findings) -> dict[str, Any]:
+    """Leave out the means over cases that a failure would flatter, which are a kernel's time and all speed-ups."""
+    numbers = family.headlines()
+    failing = {result.kernel for result in family.results if result.status in FAILURES}
+    times = {f"{kernel}_us" for kernel in failing}
+    return {name: value for name, value in numbers.items() if not (name in times or (failing and "_vs_" in name))}
+
+
+def _own_kernels_scores(family: Findings) -> dict[str, float | None]:
+    """Give each of the user's own kernels a score, as its change would be diluted in that of a built-in family."""
+    built_in_kernels = family_of(family.results[0]).kernels
+    by_kernel = defaultdict(list)
+    for result in family.results:
+        if result.kernel not in (*built_in_kernels, family.baseline):
+            by_kernel[result.kernel].append(result)
+    return {f"{kernel}_score": _score(own) for kernel, own in by_kernel.items()}
 
 
 def _key(name: str) -> str:

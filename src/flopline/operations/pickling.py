@@ -1,22 +1,28 @@
 """Sending callables and operations from this process to its workers."""
 
+import ctypes
 import hashlib
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
-from types import FunctionType, ModuleType
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from flopline import storage
-from flopline.api.wrappers import reduce_wrapper
 from flopline.errors import BadInput
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
+from flopline.operations.wrappers import reduce_wrapper
 from flopline.sources import Sources
+from flopline.sources.revision import is_installed
+
+CANNOT_PICKLE = (pickle.PicklingError, TypeError, ValueError, RuntimeError)
 
 
 def name_of(function: Callable[..., Any], sources: Sources) -> str:
@@ -33,17 +39,28 @@ def pickled(name: str, value: object, sources: Sources) -> Kernel:
     """Pickle a kernel or an operation, with a digest of its code."""
     try:
         try:
-            content, modules = _dumped(value, sources, copies_modules=True)
-        except (pickle.PicklingError, TypeError, ValueError, RuntimeError):
+            return _as_kernel(name, value, sources, lambda module: not _is_importable(module, sources))
+        except CANNOT_PICKLE:
             # It refers to something that cannot be copied, such as a loaded library. A worker may still import it.
-            content, modules = _dumped(value, sources, copies_modules=False)
-    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+            return _as_kernel(name, value, sources, lambda module: False)
+    except CANNOT_PICKLE as error:
         raise BadInput(
             f"{name} cannot be sent to a worker process ({error}); create that object inside the function, "
             "or define the function in a module of its own and import it"
         ) from None
-    digest = storage.digest([hashlib.sha256(content).hexdigest(), sources.digest(modules)])
+
+
+def _as_kernel(name: str, value: object, sources: Sources, is_copied: Callable[[ModuleType], bool]) -> Kernel:
+    content, modules = _dumped(value, is_copied)
+    # The file of a notebook's cell has another name after each restart, so the digest leaves file names out.
+    nameless, _ = _dumped(value, is_copied, with_file_names=False)
+    digest = storage.digest([hashlib.sha256(nameless).hexdigest(), sources.digest(modules)])
     return Kernel(name, Code(pickled=content), digest)
+
+
+def detached(value: object) -> bytes:
+    """Pickle a value with copies of all the user's functions that it needs, so that loading it imports none of them."""
+    return _dumped(value, lambda module: not is_installed(Path(module.__file__ or "")))[0]
 
 
 def _is_importable(module: ModuleType, sources: Sources) -> bool:
@@ -62,15 +79,20 @@ def _is_importable(module: ModuleType, sources: Sources) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Copies the functions and classes of the modules that a worker should not import, and notes the other modules."""
+    """Copies the functions and classes of the chosen modules, and notes the other modules."""
 
-    def __init__(self, file: io.BytesIO, sources: Sources, copies_modules: bool) -> None:
+    def __init__(self, file: io.BytesIO, is_copied: Callable[[ModuleType], bool], with_file_names: bool) -> None:
         super().__init__(file)
-        self.sources, self.copies_modules = sources, copies_modules
+        self.is_copied = is_copied
+        self.with_file_names = with_file_names
         self.imported: set[str] = set()
         self.copied: list[ModuleType] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ctypes.CDLL):
+            raise TypeError("it refers to a library that is loaded in this process")
+        if isinstance(value, CodeType) and self.with_file_names:
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle drops the name, which error messages need.
         if reduction := reduce_wrapper(value):
             return reduction
         module = value if isinstance(value, ModuleType) else None
@@ -78,7 +100,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = sys.modules.get(value.__module__)
         if module and module.__name__ not in ("__main__", *self.imported, *cloudpickle.list_registry_pickle_by_value()):
             is_source = (getattr(module, "__file__", None) or "").endswith(".py")
-            if is_source and self.copies_modules and not _is_importable(module, self.sources):
+            if is_source and self.is_copied(module):
                 cloudpickle.register_pickle_by_value(module)
                 self.copied.append(module)
             else:
@@ -86,10 +108,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _dumped(value: object, sources: Sources, *, copies_modules: bool) -> tuple[bytes, list[str]]:
+def _dumped(
+    value: object, is_copied: Callable[[ModuleType], bool], *, with_file_names: bool = True
+) -> tuple[bytes, list[str]]:
     """Return the pickle, and the names of the user's modules that loading it imports."""
     file = io.BytesIO()
-    pickler = _Pickler(file, sources, copies_modules)
+    pickler = _Pickler(file, is_copied, with_file_names)
     try:
         pickler.dump(value)
     finally:

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-JIT_SETTINGS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline", "launch_metadata")
+JIT_SETTINGS = (
+    "version",
+    "do_not_specialize",
+    "do_not_specialize_on_alignment",
+    "debug",
+    "noinline",
+    "launch_metadata",
+)
 
 Reduction = tuple[Callable[..., Any], tuple[Any, ...]]  # A function, and the arguments with which it makes the object.
 
