@@ -11,7 +11,7 @@ SELECTION_ROUNDS = 5
 CONFIRMATION_ROUNDS = 5
 FINALISTS = 4
 # One round says nothing about the noise, so after it a setting is dropped only if it took this many times as long.
-FIRST_ROUND_RATIO = 1.5
+FAR_BEHIND_RATIO = 1.5
 # The standard deviation of a setting's log time between rounds is taken to be at least this.
 MIN_NOISE = 0.01
 Z = NormalDist().inv_cdf(0.99)  # A setting that is as quick as the leader is called slower in 1% of looks.
@@ -54,7 +54,7 @@ class UntilBest(StoppingRule):
             if due := _lacking(rivals, racing, selected_in + 1):
                 return due, None
             selected_in += 1
-            racing = self._not_slower(rivals, _timed(rivals, racing, selected_in), range(selected_in))
+            racing = self._still_racing(rivals, _timed(rivals, racing, selected_in), range(selected_in))
             # Half of the timeout is kept for the confirmation.
             if len(racing) == 1 or self._out_of_time(rivals, racing, selected_in, self.timeout / 2):
                 break
@@ -73,6 +73,11 @@ class UntilBest(StoppingRule):
                 return [], self._confirmed(rivals, finalists, others, range(selected_in, rounds))
             racing = others
         return [], Choice(None, [], None)
+
+    def _still_racing(self, rivals: Sequence[History], among: Sequence[int], rounds: range) -> list[int]:
+        """The runners-up stay in unless they are far behind, as one unlucky round must not cost the best its place."""
+        in_reach = self._not_slower(rivals, among, rounds, threshold=FAR_BEHIND_RATIO - 1)
+        return max(self._not_slower(rivals, among, rounds), in_reach[:FINALISTS], key=len)
 
     def _confirmed(self, rivals: Sequence[History], finalists: list[int], others: list[int], fresh: range) -> Choice:
         """The leader of the selection wins, unless the fresh rounds show that it is slower than another finalist."""
@@ -93,7 +98,7 @@ class UntilBest(StoppingRule):
         means = {position: fmean(levels[position]) for position in among}
         ranked = sorted(among, key=means.__getitem__)
         if len(rounds) == 1:
-            margin = math.log(FIRST_ROUND_RATIO)
+            margin = math.log(FAR_BEHIND_RATIO)
         else:
             # The variance is pooled over the settings, as two or three rounds of one setting can agree by luck.
             squares = sum((level - means[position]) ** 2 for position in among for level in levels[position])
@@ -127,7 +132,7 @@ def _levels(rivals: Sequence[History], among: Sequence[int], rounds: range) -> d
     for index in rounds:
         logs = [[math.log(seconds) for seconds in rivals[position].turn_seconds[index]] for position in among]
         moments = [median(of_moment) for of_moment in zip(*logs, strict=False)]
-        # Disturbances only add time, so of only two turns the quicker one counts.
+        # Disturbances only add time, so of the two middle turns the quicker one counts.
         typical = [median_low(log - moment for log, moment in zip(own, moments, strict=False)) for own in logs]
         mean = fmean(typical)
         for position, level in zip(among, typical, strict=True):

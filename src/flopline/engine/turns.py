@@ -24,6 +24,8 @@ T = TypeVar("T")
 WARM_MACHINE_SHARE = 0.25
 # In paired turns, slow calls get fewer turns, so that a pair takes no more than this many times a round's budget.
 PAIR_BUDGET_FACTOR = 4
+# Among many rivals, a turn lies further from those that it is compared with, so a few more turns are needed.
+MIN_TURNS_IN_A_CROWD = 4
 MAX_WORKERS = 64  # More rivals than this, or than fit in memory, take their turns in batches.
 
 
@@ -121,7 +123,8 @@ def _paired_turns(rivals: list[Rival], protocol: Protocol) -> None:
     # Half of the budget is allowed for the untimed start of each turn, and for switching between the workers.
     turns = round(protocol.round_seconds / 2 / PAIRED_TURN_SECONDS)
     affordable = math.ceil(PAIR_BUDGET_FACTOR * protocol.round_seconds / seconds_of_all)
-    turns = max(2 if seconds_of_all < 1 else 1, min(turns, affordable))
+    fewest = 1 if seconds_of_all >= 1 else 2 if len(rivals) <= 2 else MIN_TURNS_IN_A_CROWD
+    turns = max(fewest, min(turns, affordable))
     calls_in_turns: list[int | None] = [None] * turns
     if protocol.calls:
         turns = min(turns, protocol.calls)
