@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from flopline.devices import cores
@@ -18,9 +19,19 @@ T = TypeVar("T")
 START_SECONDS = 120  # The least time allowed for opening the device, and again for importing the kernel.
 LEAK_BYTES = 256 * 2**20  # A worker that has grown by this much is replaced. torch's CSR @ CSR leaks, for one.
 
+CORE_CHOICE_SECONDS = 2  # Finding the idlest cores takes a while, so a choice is kept for up to this long.
+
 
 def cores_for(job: Job) -> list[int]:
-    return cores.choose(job.threads) if job.hardware.kind == "cpu" else []
+    if job.hardware.kind != "cpu":
+        return []
+    return list(_chosen_cores(job.threads, tuple(cores.allowed()), time.monotonic() // CORE_CHOICE_SECONDS))
+
+
+@lru_cache(maxsize=1)
+def _chosen_cores(threads: int, allowed: tuple[int, ...], period: float) -> list[int]:
+    """The last two arguments only tell the cache when a choice is out of date."""
+    return cores.choose(threads)
 
 
 class WorkerHandle:
