@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from flopline import console
+from flopline.devices import census
 from flopline.devices.hardware import Absent, Hardware
 from flopline.devices.kind import DeviceKind
 from flopline.errors import BadInput
@@ -39,7 +40,10 @@ def find(name: str, settings: DeviceSettings | None = None) -> Hardware:
     """Find the device that `device=` names. One that is named and absent is never replaced by another."""
     settings = settings or {}
     if name == "auto":
-        return _first_accelerator(settings) or find("cpu")
+        chosen, passed_over = choose(settings)
+        for reason in passed_over:
+            _warn_once(f"warning: {reason}")
+        return chosen
     kind, _, index = name.partition(":")
     try:
         return kinds()[kind].find(int(index or 0), settings.get(kind, {}))
@@ -47,15 +51,21 @@ def find(name: str, settings: DeviceSettings | None = None) -> Hardware:
         raise BadInput(f"device={name}: {absent}") from None
 
 
-def _first_accelerator(settings: DeviceSettings) -> Hardware | None:
+def choose(settings: DeviceSettings) -> tuple[Hardware, list[str]]:
+    """Return the device for `device=auto`, and a sentence for each accelerator that it passes over."""
+    chosen, passed_over, unexplained = None, [], census.makes()
     for name, kind in kinds().items():
-        if name != "cpu" and kind.may_be_present():
+        if not chosen and name != "cpu" and kind.may_be_present():
             try:
-                return kind.find(0, settings.get(name, {}))
+                chosen = kind.find(0, settings.get(name, {}))
             except Absent as absent:
                 if absent.seen:
-                    _warn_once(f"warning: {name} is not measured: {absent}")
-    return None
+                    passed_over.append(f"{name} is not measured: {absent}")
+                    unexplained -= set(kind.makes)
+    chosen = chosen or find("cpu")
+    for make in sorted(unexplained - {chosen.make}):
+        passed_over.append(f"an accelerator from {make} is here, but device=auto measures {chosen.device}")
+    return chosen, passed_over
 
 
 def find_again(hardware: Hardware) -> Hardware:

@@ -18,6 +18,7 @@ class Hardware:
     machine: str  # A label that is made from the hardware alone.
     device: str  # The value of `device=` that chooses it.
     description: str
+    make: str = ""  # For an accelerator, its make, as `census` names it.
     module: str  # The module that holds the device's `Runtime` class.
     cache_bytes: int  # The size of the last-level cache.
     memory_bytes: int | None = None  # The device's own memory, if operands are not made in the host's.

@@ -14,6 +14,7 @@ class DeviceKind(ABC):
     """Each folder of `flopline.devices` exports one of these as `KIND`. It must not import torch."""
 
     name: str  # The value of `device=` that chooses it.
+    makes: tuple[str, ...] = ()  # The makes of accelerator that it serves, as `census` names them.
     is_numbered = False  # Whether `device=NAME:1` chooses the second device of this kind.
     libraries: tuple[str, ...] = ()  # Packages whose versions are stored with this kind's results.
     tuning_variables: tuple[str, ...] = ()  # Prefixes of the environment variables that change its speed.
