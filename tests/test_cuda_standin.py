@@ -1,38 +1,40 @@
 """The CUDA device's own logic, against a stand-in. test_cuda.py has the checks for a real GPU."""
 
 import sys
+import types
+from dataclasses import replace
 from statistics import median
 
 import pytest
 import torch
+from sample_kernels import faulty
 from standins import gpu as standin
-from support import built_in, cases_of, measure_here, problem_of, random_mask, try_kernel, write_matrix
+from support import built_in, cases_of, measure_here, problem_of, random_mask, result, try_kernel, write_matrix
 
-from flopline import Unsupported, devices
-from flopline.devices.gpu import nvidia
+from flopline import Operation, Unsupported, devices
+from flopline.api.request import Request
+from flopline.devices.gpu import discovery
 from flopline.devices.gpu import runtime as cuda
-from flopline.engine import outputs
+from flopline.doctor import gpu_checks, gpu_kernels
+from flopline.doctor.examination import Examination
+from flopline.engine import launch, outputs
+from flopline.engine.build_result import build_result
+from flopline.engine.job import Candidate, Entry, Job, Workspace
 from flopline.engine.lock import hold_device
 from flopline.engine.measurement import failed_measurement
 from flopline.engine.protocol import Protocol
-from flopline.errors import BadInput
+from flopline.errors import BadInput, WrongOutput
 from flopline.operations.accuracy import check_parts
+from flopline.operations.code import Code
+from flopline.operations.family import Kernel
+from flopline.results.compare import compare
+
+CASE = cases_of("gemm", cases="8x8x8")[0]
 
 
 @pytest.fixture
-def gpus(monkeypatch):
-    def plug_in(*names, torch_has_cuda=True):
-        monkeypatch.setattr(nvidia, "_driver", lambda: standin.Driver(*names))
-        monkeypatch.setattr(nvidia, "torch_has_cuda", lambda: torch_has_cuda)
-        nvidia.gpus.cache_clear()
-
-    yield plug_in
-    nvidia.gpus.cache_clear()
-
-
-@pytest.fixture
-def device(gpus, monkeypatch):
-    gpus("NVIDIA H100 80GB HBM3")
+def device(monkeypatch):
+    monkeypatch.setattr(discovery, "gpus", lambda: [standin.H100])
     gpu = standin.Gpu()
     gpu.install(monkeypatch)
     monkeypatch.setitem(sys.modules, "pynvml", standin.nvml(gpu, processes=[4242]))
@@ -44,28 +46,16 @@ def device(gpus, monkeypatch):
     torch.set_float32_matmul_precision("highest")
 
 
-def timed(device, kernel, cold=False, **protocol):
-    problem = problem_of("gemm", cases_of("gemm", cases="8x8x8")[0])
+def timed(device, kernel, cold=False, problem=None, **protocol):
+    problem = problem or problem_of("gemm", CASE)
+    device.configure("float32")
     with device.gpu:
         return measure_here(kernel, problem, device, Protocol(**protocol), cold=cold, form="mm")
 
 
-def test_gpus_are_told_apart_and_carry_their_data_sheet(gpus):
-    gpus("NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB")
-    first, second = devices.find("auto"), devices.find("cuda:1")
-    assert (first.device, first.units, first.default_cache, first.emulated) == ("cuda:0", 132, "cold", ())
-    assert first.machine.startswith("nvidia-h100-80gb-hbm3-on-") and second.emulated == ("float8",)
-    assert (first.peaks["float32"], first.peaks["tf32"], second.peaks["bfloat16"]) == (67e12, 494.5e12, 312e12)
-    assert devices.kinds()["cuda"].lock_name(first) != devices.kinds()["cuda"].lock_name(second)
-    with pytest.raises(BadInput, match="only 2"):
-        devices.find("cuda:2")
-
-
-def test_a_gpu_that_torch_cannot_use_is_not_passed_over_silently(gpus, capsys):
-    gpus("NVIDIA H100 PCIe", torch_has_cuda=False)
-    assert devices.find("auto").device == "cpu" and "install a CUDA build" in capsys.readouterr().err
-    with pytest.raises(BadInput, match="CUDA build"):
-        devices.find("cuda")
+def as_result(device, *rounds):
+    job = Job(family="gemm", problem=Code(), hardware=device.hardware, threads=1, protocol=Protocol(launch="auto"))
+    return build_result(Entry(Candidate(job, Kernel("kernel", Code(), ""), Workspace()), CASE), rounds)
 
 
 @pytest.mark.parametrize("cold", [True, False])
@@ -78,18 +68,191 @@ def test_a_short_call_is_timed_without_the_flush_or_launch_gaps(device, cold):
 
 def test_a_call_that_waits_for_the_gpu_is_timed_without_a_graph(device):
     measured = timed(device, lambda a, b: lambda: (a[0, 0].item(), a @ b)[1], cold=True, calls=3)
-    assert measured.conditions["launch"] == "stream" and median(measured.samples) < standin.LAUNCH
+    assert measured.conditions["launch"] == "stream"
+    assert median(measured.samples) == pytest.approx(2 * standin.LAUNCH + standin.COSTS["mm"])
+    assert "waits for the GPU" in measured.details["launch_reason"]
 
 
-def test_work_on_another_stream_is_counted(device):
+def allocates_on_the_default_stream(a, b):
+    def call():
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            return a @ b
+
+    return call
+
+
+MISSED_BY_A_GRAPH = [
+    gpu_kernels.on_the_default_stream,
+    allocates_on_the_default_stream,
+    gpu_kernels.partly_on_the_default_stream,
+    gpu_kernels.skips_when_captured,
+]
+
+
+@pytest.mark.parametrize("cold", [True, False])
+@pytest.mark.parametrize("kernel", MISSED_BY_A_GRAPH)
+def test_a_call_that_a_graph_does_not_reproduce_is_timed_on_the_stream(device, kernel, cold):
+    measured = timed(device, kernel, cold, calls=3)
+    assert (measured.conditions["launch"], measured.details["launch_reason"]) == ("stream", launch.NOT_REPRODUCED)
+    assert measured.conditions["timer"] == "cuda_events" and min(measured.samples) >= 0.999 * standin.COSTS["mm"]
+    with pytest.raises(Unsupported, match="does not reproduce"):
+        timed(device, kernel, cold, calls=3, launch="graph")
+
+
+@pytest.mark.parametrize("wanted", ["auto", "graph", "stream"])
+@pytest.mark.parametrize("kernel", [faulty.precomputed, faulty.keeps_an_operand])
+def test_a_wrong_kernel_is_wrong_under_any_launch(device, kernel, wanted):
+    with pytest.raises(WrongOutput, match="new values"):
+        timed(device, kernel, calls=2, launch=wanted)
+
+
+def test_a_graph_that_only_returns_the_old_answer_is_wrong(device):
+    def kernel(a, b):
+        answer = a @ b
+        return lambda: answer.clone() if torch.cuda.is_current_stream_capturing() else a @ b
+
+    with pytest.raises(WrongOutput, match="in a graph's replay after timing"):
+        timed(device, kernel, calls=2)
+
+
+def test_a_users_operation_is_timed_on_the_values_that_were_checked(device):
+    operation = Operation(lambda n: [torch.randn(n, n), torch.randn(1, n).expand(n, n)], lambda a, b: a @ b)
+    request = Request(operation, in_process=True)
+    task = request.task(request.config(None, [{"n": 8}], {"device": "cpu"}))
+    for kernel, expected in [(gpu_kernels.plain, "graph"), (gpu_kernels.partly_on_the_default_stream, "stream")]:
+        measured = timed(device, kernel, problem=task.job.problem.load()(task.cases[0], device.place), calls=2)
+        assert measured.conditions["launch"] == expected and len(measured.verified) == 2
+
+
+def test_the_protocol_chooses_the_launch(device, monkeypatch):
+    def launch_of(**protocol):
+        return as_result(device, timed(device, gpu_kernels.plain, calls=2, **protocol)).protocol["launch"]
+
+    assert (launch_of(), launch_of(launch="stream")) == ("graph", "stream")
+    monkeypatch.setitem(standin.COSTS, "mm", 2e-3)
+    assert (launch_of(launch="auto"), launch_of(launch="graph")) == ("stream", "graph")
+
+
+def test_a_cpu_has_no_launch_to_choose(flopline):
+    auto, graph = flopline.run("gemm", "gemm.cases=4x4x4", "kernels=torch", "protocol.launch=auto,graph", "-m").json
+    assert (auto["status"], graph["status"]) == ("ok", "unsupported") and "launch" not in auto["protocol"]
+    flopline.run("gemm", "protocol.launch=eager").refused("protocol.launch", "stream")
+
+
+@pytest.mark.parametrize("seconds", [1e-4, 0.05])
+def test_work_on_an_unjoined_stream_is_counted(device, monkeypatch, seconds):
+    monkeypatch.setitem(standin.COSTS, "mm", seconds)
+    assert min(timed(device, gpu_kernels.on_an_unjoined_stream, cold=True, calls=2).samples) > 0.99 * seconds
+    assert timed(device, gpu_kernels.plain, calls=2).conditions["timer"] == "cuda_events"
+
+
+@pytest.mark.parametrize("wanted", ["graph", "stream"])
+def test_a_joined_stream_is_timed_by_events(device, wanted):
+    def kernel(a, b):
+        side, multiply = torch.cuda.Stream(), gpu_kernels.plain(a, b)
+
+        def call():
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                out = multiply()
+            torch.cuda.current_stream().wait_stream(side)
+            return out
+
+        return call
+
+    measured = timed(device, kernel, calls=2, launch=wanted)
+    assert (measured.conditions["launch"], measured.conditions["timer"]) == (wanted, "cuda_events")
+
+
+def with_host_work(device, seconds):
     def kernel(a, b):
         def call():
-            device.gpu.elsewhere_until = device.gpu.host + 0.02
+            device.gpu.host += seconds
             return a @ b
 
         return call
 
-    assert min(timed(device, kernel, calls=2).samples) > 0.019
+    return kernel
+
+
+def test_host_time_is_stored_beside_the_devices(device, monkeypatch):
+    from flopline.report.terminal import results_text
+
+    monkeypatch.setitem(standin.COSTS, "mm", 1e-4)
+    light, heavy = (as_result(device, timed(device, with_host_work(device, work), calls=2)) for work in (0, 3e-4))
+    assert light.seconds == heavy.seconds == 1e-4
+    assert (light.details["host_seconds"], light.details["host_bound"]) == (standin.LAUNCH, False)
+    assert (heavy.details["host_seconds"], heavy.details["host_bound"]) == (3.2e-4, True)
+    assert "host-bound" in results_text([heavy]) and "host-bound" not in results_text([light])
+
+
+def test_rounds_with_unlike_launches_are_mixed(device):
+    rounds = [timed(device, gpu_kernels.plain, calls=2, launch=wanted) for wanted in ("graph", "stream")]
+    assert as_result(device, *rounds).protocol["launch"] == "mixed"
+
+
+def test_unlike_launches_are_never_compared_silently():
+    from flopline.report.by_family import speedups
+    from flopline.report.terminal import result_columns
+
+    def launched(how, seconds):
+        protocol, details = {"timer": "cuda_events", "launch": how}, {"host_seconds": 2e-5}
+        return result(device="cuda:0", seconds=seconds, samples=[[seconds]] * 3, protocol=protocol, details=details)
+
+    base, near, far = launched("graph", 1e-5), launched("stream", 2e-5), launched("stream", 2e-3)
+    for new, expected in [(near, "unclear"), (far, "slower")]:
+        [(_, verdict)] = compare([base], [new], 0.1)
+        assert verdict.verdict == expected and "the launch was graph and is stream" in verdict.reason
+    [(_, alike)] = compare([base], [launched("graph", 2e-5)], 0.1)
+    assert (alike.verdict, alike.reason) == ("slower", None)
+    table = [base, replace(near, kernel="near"), replace(far, kernel="far")]
+    assert speedups(table) == [1, None, 0.005] and result_columns(table)["launch"] == ["graph", "stream", "stream"]
+
+
+@pytest.fixture
+def examination(device, monkeypatch):
+    """Let the doctor's kernels run on the stand-in, in this process."""
+
+    def sleep(seconds):
+        device.gpu.host += seconds
+
+    def measure(self, family, kernels, cases, **settings):
+        return [as_result(device, timed(device, Code(name).load(), cold=True, calls=2)) for name in kernels]
+
+    monkeypatch.setattr("flopline.doctor.kernels.time", types.SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(Examination, "measure", measure)
+    return Examination({})
+
+
+def test_the_doctor_notices_a_graph_that_is_trusted_blindly(examination, monkeypatch):
+    assert [check.outcome for check in gpu_checks.launches(examination)] == ["passed"] * 6
+    monkeypatch.setattr("flopline.engine.checker.Checker.verify", lambda self, *_: self.verified.update(x=[0.0] * 3))
+    assert [check.outcome for check in gpu_checks.launches(examination)] == ["passed", *["failed"] * 4, "passed"]
+
+
+@pytest.mark.parametrize(("ratio", "outcome"), [(1.01, "passed"), (1.2, "failed")])
+def test_the_doctor_holds_the_time_against_do_bench(examination, monkeypatch, ratio, outcome):
+    testing = pytest.importorskip("triton.testing")
+    monkeypatch.setattr(testing, "do_bench", lambda *_, return_mode: ratio * 1000 * standin.COSTS["mm"])
+    assert [check.outcome for check in gpu_checks.agreement_with_do_bench(examination)] == [outcome]
+
+
+def test_tileops_is_not_called_tuned_and_may_decline_a_gpu(monkeypatch):
+    class OpNotAvailableError(ValueError):
+        pass
+
+    def operator(x, h, residual):
+        if h == "other GPU":
+            raise OpNotAvailableError("no kernel accepts the call")
+
+    operators = types.SimpleNamespace(MHCPostFwdOp=lambda: operator)
+    monkeypatch.setitem(sys.modules, "tileops", types.SimpleNamespace(OpNotAvailableError=OpNotAvailableError))
+    monkeypatch.setitem(sys.modules, "tileops.sequence_modeling", operators)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    on_gpu = types.SimpleNamespace(is_cuda=True, dtype=torch.bfloat16)
+    assert built_in("mhc", "tileops")(on_gpu, "Hopper", on_gpu).info == {"tuned": False}
+    with pytest.raises(Unsupported, match="no kernel accepts"):
+        built_in("mhc", "tileops")(on_gpu, "other GPU", on_gpu)
 
 
 def test_sensors_and_energy(device, monkeypatch, capsys):

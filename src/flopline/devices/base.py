@@ -31,9 +31,10 @@ class Device(ABC):
     # Some allocation failures arrive as a plain RuntimeError that contains one of these.
     out_of_memory_messages: tuple[str, ...] = ("can't allocate memory", "bad_alloc")
 
-    def __init__(self, hardware: Hardware, threads: int) -> None:
+    def __init__(self, hardware: Hardware, threads: int, kernel_digest: str = "") -> None:
         self.hardware = hardware
         self.threads = threads
+        self.kernel_digest = kernel_digest  # A digest of the source of the kernel that will run, if it is known.
         self.open()
 
     # Setting up.
@@ -82,7 +83,7 @@ class Device(ABC):
         """Return a context that surrounds a kernel's first call, to observe how the kernel runs."""
         return nullcontext()
 
-    def prepare_timing(self, call: Callable[[], Any], *, one_call_per_sample: bool) -> None:
+    def prepare_timing(self, call: Callable[[], Any]) -> None:
         """Get ready to time a call that has passed its first check."""
 
     def park_idle_threads(self) -> None:

@@ -27,11 +27,11 @@ def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings
     first, last = rounds[0], rounds[-1]
     protocol = {
         "method": METHOD,
-        **job.protocol.model_dump(exclude_none=True),
+        **job.protocol.model_dump(exclude_none=True, exclude={"launch"}),  # The device says which launch it used.
         "warmup_seconds": job.protocol.full_warmup_seconds,
         "rounds": len(rounds),
         "cache": job.cache,
-        **first.conditions,
+        **_conditions(rounds),
         "environment": job.environment,
     }
     result = Result(
@@ -62,6 +62,15 @@ def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings
     return _with_ceilings(_with_time(result, job, case, rounds), job, case, ceilings)
 
 
+def _conditions(rounds: Sequence[Measurement]) -> dict[str, Any]:
+    """Return the first round's conditions. Each round chooses its launch and timer anew, so these may be `mixed`."""
+    conditions = dict(rounds[0].conditions)
+    for name in ("launch", "timer"):
+        if len({one.conditions[name] for one in rounds if name in one.conditions}) > 1:
+            conditions[name] = "mixed"
+    return conditions
+
+
 def labels_of(job: Job, case: Case, info: Mapping[str, Any]) -> list[str]:
     """Add a label if the time is not that of hardware which has the case's arithmetic."""
     if info.get("simulated"):
@@ -83,15 +92,21 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
     details["waiting_share"] = round(median(measurement.waiting_share for measurement in rounds), 3)
     details["timed_calls"] = sum(measurement.calls for measurement in rounds)
     details["cache_resident"] = job.cache == "warm" and result.bytes <= job.hardware.cache_bytes
+    seconds = _rounded(median(medians))
+    if "host_seconds" in details:
+        details["host_seconds"] = _rounded(median(measurement.details["host_seconds"] for measurement in rounds))
+        details["host_bound"] = details["host_seconds"] > seconds
     limit_us = job.protocol.latency_limit_us
-    # A case's own latency limit is meant for its own arithmetic, on hardware that has it.
-    if not result.is_emulated_or_simulated and details.get("arithmetic", case.arithmetic) == case.arithmetic:
+    # A case's own latency limit is meant for the device's time, in the case's arithmetic, on hardware that has it.
+    is_own_arithmetic = details.get("arithmetic", case.arithmetic) == case.arithmetic
+    is_device_time = result.protocol.get("timer") != "host_clock"
+    if is_own_arithmetic and is_device_time and not result.is_emulated_or_simulated:
         limit_us = limit_us or case.latency_limit_us
     return replace(
         result,
         error=error,
         worst_error=worst,
-        seconds=_rounded(median(medians)),
+        seconds=seconds,
         # The spread within one process says little about the next, so one round gives no interval.
         interval=[min(medians), max(medians)] if len(medians) > 1 else None,
         drifting=is_drifting(samples),

@@ -1,6 +1,8 @@
 """Preparing a kernel for one case, and checking its outputs. `flopline.check` and the workers both use this."""
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +78,33 @@ class Checker:
             self.verify(output, "in an extra run")
             self.poison(output)
 
-    def verify_with_new_values(self, when: str) -> Any:
-        """Refill the operands that are not static, then check and return the output of one more call."""
+    def verify_replay(self, replay: Callable[[], Any], when: str) -> None:
+        """Check that replaying a graph writes the right output. The output is left poisoned."""
+        self.poison(outputs.as_tensors(replay()))
+        output = outputs.as_tensors(self._timed(replay)[1])
+        self.verify(output, when)
+        self.poison(output)
+
+    @contextmanager
+    def other_values(self) -> Iterator[None]:
+        """Put other values into the operands that are not static, for a block in which nothing is checked."""
+        memory = [outputs.memory_of(array) for tensor in self.problem.varying for array in outputs.arrays_of(tensor)]
+        saved = [part.clone() for part in memory]
+        # A shallow copy writes to the same tensors, but leaves the problem's cached references as they are.
+        copy.copy(self.problem).refill()
+        try:
+            yield
+        finally:
+            for part, values in zip(memory, saved, strict=True):
+                part.copy_(values)
+
+    def verify_with_new_values(self, when: str, replays: Sequence[Callable[[], Any]] = ()) -> Any:
+        """Refill the operands that are not static, check each replay, then check and return one more call's output."""
         self._operands.refill()
         self._operands_hash = self._hash(self._operands.tensors)
+        # The replays go first, or an ordinary call could leave them a result that they do not compute themselves.
+        for replay in replays:
+            self.verify_replay(replay, f"in a graph's replay {when}")
         _, output = self.call_once()
         self.verify(output, when)
         return output

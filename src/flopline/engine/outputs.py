@@ -56,6 +56,11 @@ def arrays_of(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.values(), tensor.ccol_indices(), tensor.row_indices()
 
 
+def memory_of(array: Tensor) -> Tensor:
+    """Return the bytes that hold a dense tensor. They can be overwritten even if its elements overlap."""
+    return torch.empty(0, dtype=torch.uint8, device=array.device).set_(array.untyped_storage())
+
+
 def content_hash(value: Any, place: torch.device) -> str:
     """Hash tensors bit for bit. If `place` is an accelerator, the tensors on it are reduced there first."""
     state = xxhash.xxh3_128()

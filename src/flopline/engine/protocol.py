@@ -22,6 +22,7 @@ class Protocol(Schema):
     verify_calls: Count | None = None
     timeout: Annotated[Positive, Field(le=MAX_SECONDS)] = 300
     cache: Literal["warm", "cold"] | None = None
+    launch: Literal["auto", "graph", "stream"] | None = None
     peak_gflops: Positive | None = None
     latency_limit_us: Positive | None = None
 

@@ -9,6 +9,7 @@ import psutil
 from flopline import collector
 from flopline.engine import outputs
 from flopline.engine.checker import Checker
+from flopline.engine.launch import choose_launch
 from flopline.engine.measurement import Measurement
 from flopline.engine.protocol import Protocol
 from flopline.engine.timing import PAIRED_TURN_SECONDS, Sampler, WarmUp, typical_yardsticks
@@ -28,7 +29,9 @@ class Trial:
             self.details |= checker.problem.details(outputs.mapped(self.device.download, output))
         # A cold cache lasts for only one call, and a latency limit is about single calls.
         one_call_per_sample = cold or protocol.latency_limit_us is not None
-        self.device.prepare_timing(checker.call, one_call_per_sample=one_call_per_sample)
+        self._launch = choose_launch(checker, protocol.launch, one_call_per_sample=one_call_per_sample)
+        self.details |= self._launch.details
+        self.device.prepare_timing(checker.call)
         if self.device.profiled_calls:
             calls = protocol.calls or math.ceil(self.device.profiled_calls / protocol.round_count)
             protocol, one_call_per_sample = protocol.model_copy(update={"calls": calls, "warmup_calls": 0}), True
@@ -75,7 +78,7 @@ class Trial:
         readings = self.device.readings(checker.call, sampler.protocol.seconds)
         checker.poison(timed)
         checker.verify_further_calls(sampler.protocol.verify_calls or 0)
-        last = checker.verify_with_new_values("after timing, with new values in the operands")
+        last = checker.verify_with_new_values("after timing, with new values in the operands", self._launch.replays)
         conditions["output"] = "reused" if outputs.addresses(last) == outputs.addresses(timed) else "allocated"
         return Measurement(
             status="ok",

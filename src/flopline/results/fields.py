@@ -50,6 +50,9 @@ class Details(_Extensible, total=False):
     warmup_seconds: float
     compile_seconds: float | None
     memory_growth_bytes: int
+    host_seconds: float  # On a device with streams, the time for which one call keeps the host busy.
+    host_bound: bool  # Whether that is longer than the result's `seconds`.
+    launch_reason: str  # Why a call that should have been replayed from a graph, or timed by the device, was not.
 
 
 class StoredProtocol(_Extensible, total=False):
@@ -63,6 +66,7 @@ class StoredProtocol(_Extensible, total=False):
     timeout: float
     cache: str
     timer: str
+    launch: str  # On a device with streams: graph, stream, or mixed if the rounds differ.
     output: str
     environment: dict[str, str]
 

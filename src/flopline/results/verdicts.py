@@ -1,5 +1,6 @@
 """The record of a comparison, and the rules that `ab` and `compare` share."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, get_args
@@ -86,6 +87,8 @@ def verdict_about(base: Result | None, new: Result | None, outcome: Outcome, rea
     """Build a verdict without a ratio. At least one side must have a result."""
     about = new or base
     assert about
+    if base and new and (launches := _unlike_launches(base, new)):
+        reason = f"{reason}; {launches}" if reason else launches
     return Verdict(
         machine=about.machine,
         family=about.family,
@@ -111,7 +114,29 @@ def outcome_without_statistics(base: Result, new: Result) -> tuple[Outcome, str]
     for name in CONDITIONS:
         if base.protocol.get(name) != new.protocol.get(name):
             return "unclear", f"the {name} was {base.protocol.get(name)} and is {new.protocol.get(name)}"
+    if launches_may_explain(base, new):
+        return "unclear", "launch overhead may explain the difference, so measure both with protocol.launch=stream"
     return None
+
+
+def _unlike_launches(base: Result, new: Result) -> str | None:
+    """Return a remark if two times were not taken with the same launch throughout."""
+    before, now = base.protocol.get("launch"), new.protocol.get("launch")
+    if before and now and base != new and (before != now or now == "mixed"):
+        return f"the launch was {before} and is {now}"
+    return None
+
+
+def launches_may_explain(base: Result, new: Result) -> bool:
+    """Say whether two times could differ only because one was launched on a stream and the other from a graph.
+
+    A launch on a stream adds at most the call's host time. A larger difference is real, as it must be when a
+    slowdown takes a call past the length up to which graphs are used.
+    """
+    if not (base.seconds and new.seconds and _unlike_launches(base, new)):
+        return False
+    on_stream = [side for side in (base, new) if side.protocol.get("launch") != "graph"]
+    return abs(new.seconds - base.seconds) <= max(side.details.get("host_seconds", math.inf) for side in on_stream)
 
 
 def _outcome_by_status(base: Result, new: Result) -> tuple[Outcome, str]:

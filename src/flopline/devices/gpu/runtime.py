@@ -1,5 +1,6 @@
-"""The NVIDIA GPU device, as a worker process uses it."""
+"""The GPU device, as a worker process uses it. Only graphs and sensors need calls that are not device-neutral."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from flopline.devices.base import Device, Readings
 from flopline.devices.ceilings import Ceilings
-from flopline.devices.gpu import nvidia, nvml
+from flopline.devices.gpu import nvml
+from flopline.devices.streams import CannotCapture, StreamDevice
 from flopline.errors import Unsupported, WrongOutput
 
 Call = Callable[[], Any]
@@ -19,29 +21,33 @@ Call = Callable[[], Any]
 # This is the size that triton.testing.do_bench flushes. Zeroing it also keeps the GPU busy while a call is queued.
 MIN_FLUSH_BYTES = 2**28
 HEAD_START_CYCLES = 400_000  # The GPU waits for about 0.2 ms while the host queues the calls.
-GRAPH_BELOW_SECONDS = 1e-3  # Longer calls hide their own launch overhead, so they need no CUDA graph.
+HOLD_CYCLES = 10_000_000  # This is about 5 ms.
 GRAPH_CALLS = 10  # With a warm cache, one graph holds this many calls, because each replay adds a gap of its own.
 STRAY_SECONDS = 2e-4  # If the GPU is still busy this long after the end event, the kernel has work on another stream.
 ENERGY_SECONDS = 1.0  # The energy counter advances only every 20 to 100 ms.
-FIRST_WITH_TF32 = 8
 CEILING_SIDE = 8192
+EVENT_TIMER = "cuda_events"
 
 
-class Runtime(Device):
-    timer = "cuda_events"
-    out_of_memory_messages = (*Device.out_of_memory_messages, "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+class Runtime(StreamDevice):
+    timer = EVENT_TIMER
+    out_of_memory_messages = (
+        *Device.out_of_memory_messages,
+        *("CUDA error: out of memory", "HIP error: out of memory", "_STATUS_ALLOC_FAILED"),
+    )
 
     def open(self) -> None:
         if not torch.cuda.is_available():
             raise Unsupported("torch cannot use the GPU; its CUDA version may be newer than the driver's")
-        torch.cuda.set_device(self.hardware.device)
-        self._graphs: dict[int, tuple[Any, Any]] = {}  # This maps a number of calls to their graph and its last output.
+        self._index = torch.device(self.hardware.device).index
+        torch.accelerator.set_device_index(self._index)
+        self._replays: dict[int, Call] = {}  # Each replays a graph of this many calls. The largest comes first.
         self._sensor_samples: list[nvml.Moment] = []
         self._flushed = False
 
     @cached_property
     def _sensors(self) -> nvml.Sensors:
-        return nvml.Sensors(nvidia.uuid_of(self.hardware))
+        return nvml.Sensors(str(torch.cuda.get_device_properties(self._index).uuid))
 
     @cached_property
     def _flush(self) -> Tensor:
@@ -49,17 +55,17 @@ class Runtime(Device):
         return torch.empty(size // 4, dtype=torch.int32, device=self.place)
 
     def configure(self, dtype: str) -> None:
-        if dtype in ("tf32", "bfloat16") and self.hardware.facts["capability"][0] < FIRST_WITH_TF32:
-            raise Unsupported(f"this GPU has no {dtype} arithmetic, which came with Ampere; use float16 or float32")
+        if dtype in self.hardware.facts["missing_types"]:
+            raise Unsupported(f"this GPU has no {dtype} arithmetic; use float16 or float32")
         torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
         self.release()
 
     def release(self) -> None:
-        self._graphs, self._sensor_samples = {}, []
-        torch.cuda.empty_cache()  # A competing kernel's process cannot use memory that this allocator keeps.
+        self._replays, self._sensor_samples, self.timer = {}, [], EVENT_TIMER
+        torch.accelerator.empty_cache()  # A competing kernel's process cannot use memory that this allocator keeps.
 
     def synchronize(self) -> None:
-        torch.cuda.synchronize()
+        torch.accelerator.synchronize()
 
     def evict_cache(self) -> None:
         self._flush.zero_()
@@ -71,19 +77,35 @@ class Runtime(Device):
         return output
 
     def describe(self) -> dict[str, Any]:
+        toolkit = {"rocm": torch.version.hip} if torch.version.hip else {"cuda": torch.version.cuda}
         return {
-            "launch": "graph" if self._graphs else "stream",
+            "launch": "graph" if self._replays else "stream",
             "matmul_precision": torch.get_float32_matmul_precision(),
-            "cuda": torch.version.cuda,
+            **toolkit,
         }
 
-    def prepare_timing(self, call: Call, *, one_call_per_sample: bool) -> None:
-        self._graphs = {}
-        if self.time(call, 1)[0] < GRAPH_BELOW_SECONDS and self._runs_without_sync(call):
-            # A capture fails if the call does anything else that a graph cannot hold.
-            with suppress(RuntimeError):
-                counts = [1] if one_call_per_sample else [GRAPH_CALLS, 1]
-                self._graphs = {count: self._capture(call, count) for count in counts}
+    def capture(self, call: Call, *, one_call_per_sample: bool) -> list[Call]:
+        self.discard_graphs()
+        if not self._runs_without_sync(call):
+            raise CannotCapture("the call waits for the GPU, which a graph cannot do")
+        counts = [1] if one_call_per_sample else [GRAPH_CALLS, 1]
+        try:
+            self._replays = {count: self._capture(call, count) for count in counts}
+        except Exception as error:  # Libraries other than torch raise errors of their own during a capture.
+            cause = str(error).strip().partition("\n")[0]
+            raise CannotCapture(f"the call cannot be captured in a graph ({cause})") from None
+        finally:
+            self.synchronize()
+        return list(self._replays.values())
+
+    def discard_graphs(self) -> None:
+        self._replays = {}
+
+    def hold_stream(self) -> None:
+        torch.cuda._sleep(HOLD_CYCLES)
+
+    def use_host_clock(self) -> None:
+        self.timer = Device.timer
 
     def _runs_without_sync(self, call: Call) -> bool:
         """Return whether the call runs without synchronising with the host.
@@ -99,21 +121,29 @@ class Runtime(Device):
             torch.cuda.set_sync_debug_mode("default")
         return True
 
-    def _capture(self, call: Call, count: int) -> tuple[Any, Any]:
+    def _capture(self, call: Call, count: int) -> Call:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        self.synchronize()
+        with torch.cuda.stream(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="The CUDA Graph is empty")  # The replay's check finds that out.
             call()  # Libraries set up their workspace for a stream on first use.
             with torch.cuda.graph(graph, stream=stream):
                 for _ in range(count):
+                    output = None  # Drop the last output, so that the call can reuse its memory.
                     output = call()
-        graph.replay()  # The first replay uploads the graph.
-        self.synchronize()
-        return graph, output
+
+        def replay() -> Any:
+            graph.replay()
+            return output
+
+        replay()  # The first replay uploads the graph.
+        return replay
 
     def time(self, call: Call, calls: int) -> tuple[float, Any]:
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        if not (self._flushed and self._graphs):
+        if self.timer != EVENT_TIMER:
+            return super().time(call, calls)
+        start, end = torch.Event(enable_timing=True), torch.Event(enable_timing=True)
+        if not (self._flushed and self._replays):
             torch.cuda._sleep(HEAD_START_CYCLES)
         self._flushed = False
         start.record()
@@ -127,11 +157,10 @@ class Runtime(Device):
 
     def _launch(self, call: Call, calls: int) -> Any:
         output = None
-        for count, (graph, its_output) in self._graphs.items():
+        for count, replay in self._replays.items():
             replays, calls = divmod(calls, count)
             for _ in range(replays):
-                graph.replay()
-                output = its_output
+                output = replay()
         for _ in range(calls):
             output = None  # Drop the last output, so that the call can reuse its memory.
             output = call()
@@ -142,7 +171,7 @@ class Runtime(Device):
 
     def readings(self, call: Call, budget_seconds: float) -> Readings:
         if not self._sensors:
-            return Readings({"sensors": "unavailable; they need nvidia-ml-py, from Flopline's `cuda` extra"})
+            return Readings({"sensors": "unavailable; they need an NVIDIA GPU and Flopline's `cuda` extra"})
         details: dict[str, Any] = {
             "throttled": sorted({name for sample in self._sensor_samples for name in sample.throttled})
         }
@@ -176,7 +205,8 @@ class Runtime(Device):
         return Ceilings(rates, bandwidths, self._copy_seconds(4), limits)
 
     def _best_seconds(self, call: Call, calls: int) -> float:
-        self.prepare_timing(call, one_call_per_sample=False)
+        with suppress(CannotCapture):
+            self.capture(call, one_call_per_sample=calls < GRAPH_CALLS)
         return min(self.time(call, calls)[0] for _ in range(5)) / calls
 
     def _copy_seconds(self, size: int) -> float:
