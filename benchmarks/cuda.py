@@ -1,4 +1,4 @@
-"""Every CUDA check and figure, meant to take under 8 minutes on an H100. It needs the `dev` extra and a CUDA torch.
+"""Every CUDA check and figure, meant to take under 10 minutes on an H100. It needs the `dev` extra and a CUDA torch.
 
     python benchmarks/cuda.py
 
@@ -61,17 +61,34 @@ def mhc(folder):
     yield gain >= 1, f"fused mhc: {gain:.3f} times as fast as torch.compile (target 1)"
 
 
-if __name__ == "__main__":
-    from flopline.devices.gpu import nvidia
+def fp8(folder):
+    """Hold the best FP8 kernel, with its quantising, against bfloat16."""
+    targets = {
+        "8192 cubed": (["fp8=large", "only=8192x8192x8192"], 1.4),
+        "the original's case": (["fp8=full", "only=tiles-2-2-16"], 1.0),
+    }
+    kernels = "fp8.kernels=[triton_rowwise,triton_blocks,unquantized]"
+    for name, (case, target) in targets.items():
+        *ours, plain = measure(folder, "family=fp8", *case, kernels, "protocol.seconds=0.5")
+        if not all(result["seconds"] for result in [*ours, plain]):
+            yield False, f"fp8 at {name}: {[result['reason'] for result in [*ours, plain]]}"
+            continue
+        gains = {result["kernel"]: plain["seconds"] / result["seconds"] for result in ours}
+        figures = ", ".join(f"{kernel} {gain:.2f}" for kernel, gain in gains.items())
+        yield max(gains.values()) >= target, f"fp8 at {name}: {figures} times bfloat16's speed (target {target})"
 
-    if not (nvidia.gpus() and nvidia.torch_has_cuda()):
-        sys.exit("There is no NVIDIA GPU that torch can use; see `flopline status`")
+
+if __name__ == "__main__":
+    from flopline.devices.gpu import discovery
+
+    if not discovery.gpus():
+        sys.exit("There is no GPU that torch can use; see `flopline status`")
     start = time.monotonic()
     passed = (
         subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], cwd=REPOSITORY).returncode == 0
     )
     with tempfile.TemporaryDirectory() as scratch:
-        for figure in (agreement, alignment, mhc):
+        for figure in (agreement, alignment, mhc, fp8):
             for met, line in figure(Path(scratch)):
                 print(f"{'met' if met else 'MISSED'}: {line}", flush=True)
                 passed &= met

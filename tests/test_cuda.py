@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from flopline.devices.gpu import nvidia
+from flopline.devices.gpu import discovery
 
 pytestmark = [
     pytest.mark.cuda,
-    pytest.mark.skipif(not (nvidia.gpus() and nvidia.torch_has_cuda()), reason="no NVIDIA GPU that torch can use"),
+    pytest.mark.skipif(not any(gpu.amd_architecture is None for gpu in discovery.gpus()), reason="no NVIDIA GPU"),
 ]
 
 TROUBLE = """
@@ -35,11 +35,18 @@ def on_gpu(flopline, family, *overrides):
 
 
 def at_least(*capability):
-    return nvidia.gpus()[0].capability >= capability
+    return tuple(discovery.gpus()[0].capability) >= capability
+
+
+def test_the_doctor(flopline):
+    outcome = flopline("doctor", "device=cuda")
+    assert outcome.status == 0, outcome.stdout
 
 
 def test_gemm_in_every_type(flopline):
-    types = ["float64", "float32", "float16", *["tf32", "bfloat16"] * at_least(8, 0)]
+    types = ["float64", "float32", "float16"]
+    if at_least(8, 0):
+        types += ["tf32", "bfloat16"]
     results = on_gpu(flopline, "gemm", "gemm.cases=[64x64x64,1024x1024x1024]", f"gemm.dtype=[{','.join(types)}]").json
     assert {result["status"] for result in results} == {"ok"}, [result["reason"] for result in results]
     for result in results:
@@ -84,7 +91,8 @@ def test_chain(flopline):
 
 def test_fp8(flopline):
     results = on_gpu(flopline, "fp8", "fp8=full", "only=2-2-16").by_kernel
-    for name, scheme in {"scaled_rowwise": "rows", "scaled_tensorwise": "tensor"}.items():
+    schemes = {"scaled_rowwise": "rows", "scaled_tensorwise": "tensor", "triton_rowwise": "rows"}
+    for name, scheme in {**schemes, "triton_blocks": "blocks"}.items():
         assert results[name]["status"] == ("ok" if at_least(8, 9) else "unsupported"), results[name]["reason"]
         assert not at_least(8, 9) or (results[name]["details"]["quantization"], results[name]["labels"]) == (scheme, [])
 

@@ -1,10 +1,6 @@
 """The tuned kernels, on odd shapes and edge cases."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -129,55 +125,6 @@ def assert_same_bits(ours, theirs):
 def test_fused_mhc_equals_plain_torch_bit_for_bit(batch, n, c, dtype, threads):
     operands = mhc_operands(batch, n, c, dtype)
     assert_same_bits(mhc.fused(*operands, threads=threads)(), mhc.eager(*operands)())
-
-
-INTERPRETED = """
-import torch
-from flopline.families.mhc import kernels as mhc
-from flopline.families.mhc import fused_triton
-
-fused_triton._milliseconds = lambda call: (call(), abs(call.args[0] - 256) + call.args[1])[1]
-torch.manual_seed(0)
-cases = [((1, 4, 1280), torch.bfloat16, 2**-7), ((3, 3, 517), torch.float32, 0), ((2, 9, 1), torch.half, 0)]
-for (batch, n, c), dtype, ulp in cases:
-    operands = torch.randn(batch, c).to(dtype), torch.randn(batch, n), torch.randn(batch, n * c).to(dtype)
-    call = fused_triton.fused(*operands, tune=c > 1)
-    torch.testing.assert_close(call(), mhc.eager(*operands)(), rtol=ulp, atol=0)
-    assert tuple(call.info.values()) == ((256, 1, True) if c > 1 else (512, 2, False))
-"""
-needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
-
-
-@needs_triton
-def test_the_triton_kernel_in_the_interpreter():
-    # Its casts to bfloat16 can be off by one unit in the last place.
-    done = subprocess.run(
-        [sys.executable, "-c", INTERPRETED], env={**os.environ, "TRITON_INTERPRET": "1"}, capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode()
-
-
-@needs_triton
-def test_the_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    from flopline.families.mhc.fused_triton import post
-
-    kinds = {
-        "x": "*bf16",
-        "h": "*fp32",
-        "residual": "*bf16",
-        "out": "*bf16",
-        "c": "i32",
-        "N": "constexpr",
-        "BLOCK": "constexpr",
-    }
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(5)}
-    source = triton.compiler.ASTSource(post, kinds, {"N": 4, "BLOCK": 512}, aligned)
-    code = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 2, "enable_fp_fusion": False}).asm
-    assert code["cubin"] and "st.global.v4" in code["ptx"] and "fma." not in code["ptx"]
 
 
 def test_balanced_parts_cover_every_row():

@@ -72,7 +72,12 @@ class Shape(Schema):
 
 class Settings(FamilySettings):
     kernels: Many[Text] = (
-        *("double_row@cpu", "scaled_rowwise@cuda", "scaled_tensorwise@cuda", "nki@neuron"),
+        "double_row@cpu",
+        "scaled_rowwise@cuda",
+        "scaled_tensorwise@cuda",
+        "triton_rowwise@cuda",
+        "triton_blocks@cuda",
+        "nki@neuron",
         "unquantized",
     )
     latency_limit_us: Positive | None = None

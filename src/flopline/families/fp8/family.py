@@ -19,6 +19,8 @@ class Fp8(Family):
         "double_row": "kernels.double_row",
         "scaled_rowwise": "kernels.scaled_rowwise",
         "scaled_tensorwise": "kernels.scaled_tensorwise",
+        "triton_rowwise": "kernels.triton_rowwise",
+        "triton_blocks": "kernels.triton_blocks",
         "nki": "neuron_kernels.on_device",
         "nki_simulated": "neuron_kernels.simulated",
         "unquantized": "kernels.unquantized",

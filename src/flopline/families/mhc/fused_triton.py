@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flopline.kernels import Call, with_info
+from flopline.kernels import Call, tuning, with_info
 
 # Each choice is (elements per program, warps). With 8 elements or more, a thread moves 16 bytes at a time.
 CHOICES = ((512, 2), (256, 1), (512, 1), (1024, 4), (1024, 2), (2048, 8), (2048, 4), (4096, 8), (128, 4), (256, 4))
@@ -38,13 +38,11 @@ def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, tune: bool) -> Cal
         post[grid](x_layer_out, h_post, x_res, out, c, N=n, BLOCK=block, num_warps=warps, enable_fp_fusion=False)
         return out
 
+    def with_choice(choice: tuple[int, int]) -> Call:
+        return partial(launch, *choice)
+
     fitting = [choice for choice in CHOICES if choice[0] <= max(512, triton.next_power_of_2(c))]
-    block, warps = min(fitting, key=lambda choice: _milliseconds(partial(launch, *choice))) if tune else CHOICES[0]
-    call = partial(launch, block, warps)
+    block, warps = tuning.fastest(with_choice, fitting, batch, n, c, out.dtype) if tune else CHOICES[0]
+    call = with_choice((block, warps))
     call()
     return with_info(call, block=block, warps=warps, tuned=tune)
-
-
-def _milliseconds(call: Call) -> float:
-    found: float = triton.testing.do_bench(call, warmup=5, rep=20, return_mode="median")
-    return found

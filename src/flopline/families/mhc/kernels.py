@@ -3,13 +3,12 @@
 import os
 import shutil
 from functools import partial
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
 from flopline.errors import Unsupported
-from flopline.kernels import Call, with_info
+from flopline.kernels import Call, require_triton, with_info
 
 
 def post(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, out: Tensor) -> Tensor:
@@ -26,7 +25,7 @@ def compiled(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
     if place == "cpu" and not shutil.which(os.environ.get("CXX", "g++")):
         raise Unsupported("torch.compile needs a C++ compiler on the CPU; install g++ or set CXX")
     if place == "cuda":
-        _need_triton()
+        require_triton()
     # torch stops compiling a function after eight shapes, so each case starts afresh.
     torch.compiler.reset()
     if place == "neuron":
@@ -48,7 +47,7 @@ def fused(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, *, threads: int | 
         return fused_cpu.fused(x_layer_out, h_post, x_res, threads)
     if not x_res.is_cuda:
         raise Unsupported("the fused kernel runs on the CPU and on CUDA; use `compiled`")
-    _need_triton()
+    require_triton()
     from flopline.families.mhc import fused_triton
 
     return fused_triton.fused(x_layer_out, h_post, x_res, tune)
@@ -58,19 +57,16 @@ def tileops(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor, *, tune: bool = 
     if not x_res.is_cuda or x_res.dtype != torch.bfloat16:
         raise Unsupported("TileOPs' operator takes bfloat16 on CUDA; use device=cuda")
     try:
+        from tileops import OpNotAvailableError
         from tileops.sequence_modeling import MHCPostFwdOp
     except ImportError as error:
         raise Unsupported(f"TileOPs 0.1 cannot be imported ({error}); install Flopline's `tileops` extra") from None
     if not shutil.which("nvcc"):
         raise Unsupported("TileOPs compiles with nvcc; install the CUDA Toolkit and put its bin/ on the path")
-    operator = MHCPostFwdOp()
-    if tune:
-        operator.request_tune()
-    call = partial(operator, x_layer_out, h_post, x_res)
-    call()  # The first call compiles and tunes for this shape.
-    return with_info(call, tuned=tune)
-
-
-def _need_triton() -> None:
-    if not find_spec("triton"):
-        raise Unsupported("Triton is not installed; install Flopline's `cuda` extra")
+    try:
+        call = partial(MHCPostFwdOp(), x_layer_out, h_post, x_res)
+        call()  # The first call compiles for this shape.
+    except OpNotAvailableError as error:
+        raise Unsupported(f"TileOPs has no kernel for this GPU or this shape ({error})") from None
+    # This operator has nothing to tune, so `tune` changes nothing.
+    return with_info(call, tuned=False)

@@ -1,0 +1,42 @@
+"""Tuning a Triton kernel on first use. The choice is cached, so that every round of a result times the same code."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+import triton
+from triton.runtime.errors import OutOfResources
+
+from flopline import storage
+from flopline.errors import Unsupported
+from flopline.kernels import Call
+
+Choice = TypeVar("Choice", bound=tuple[int, ...])
+
+WARMUP_MILLISECONDS, TIMED_MILLISECONDS = 5, 20
+
+
+def fastest(prepare: Callable[[Choice], Call], choices: Sequence[Choice], *sizes: object) -> Choice:
+    """Return the choice whose call is quickest. `sizes` are whatever else decides that, such as shapes and types."""
+    source = storage.file_digest(Path(prepare.__code__.co_filename))
+    key = [prepare.__qualname__, source, choices, repr(sizes), triton.__version__, torch.cuda.get_device_name()]
+    kept = storage.cache_folder() / "tuning" / f"{storage.digest(key)}.json"
+    with suppress(FileNotFoundError, ValueError, TypeError, IndexError):
+        return choices[int(json.loads(kept.read_text()))]
+    times = [_milliseconds(prepare(choice)) for choice in choices]
+    if min(times) == math.inf:
+        raise Unsupported("none of the kernel's tile sizes fits this GPU's shared memory")
+    best = times.index(min(times))
+    storage.write_json(kept, best)
+    return choices[best]
+
+
+def _milliseconds(call: Call) -> float:
+    try:
+        return float(triton.testing.do_bench(call, WARMUP_MILLISECONDS, TIMED_MILLISECONDS, return_mode="median"))
+    except OutOfResources:
+        return math.inf
