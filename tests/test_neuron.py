@@ -30,8 +30,10 @@ def test_compiling(flopline, family, settings):
 @pytest.mark.parametrize("cast", ["null", "bfloat16"])
 def test_chain_on_the_chip(flopline, cast):
     results = flopline.run("chain", "chain.cases=1x256x20", f"chain.cast={cast}", "device=neuron").by_kernel
-    runs, other = ("traced", "eager") if aws.sdk().state == "traced" else ("eager", "traced")
-    assert (results[runs]["status"], results[other]["status"]) == ("ok", "unsupported"), results[runs]["reason"]
+    expected = {"traced": "unsupported", "eager": "ok" if cast == "null" else "unsupported"}
+    if aws.sdk().state == "traced":
+        expected = {"traced": "ok", "eager": "unsupported"}
+    assert {name: result["status"] for name, result in results.items()} == expected, results
 
 
 @needs_chip
@@ -41,7 +43,10 @@ def test_fp8_on_the_chip(flopline):
         assert result["status"] == "unsupported"
         return
     assert (result["status"], result["labels"]) == ("ok", []), result["reason"]
-    assert result["protocol"]["timer"].startswith("neuron_") and result["latency"]["limit_seconds"] == 320e-6
+    if aws.sdk().state == "traced":
+        assert (result["protocol"]["timer"], result["latency"]["limit_seconds"]) == ("neuron_profile", 320e-6)
+    else:
+        assert (result["protocol"]["timer"], result["latency"]) == ("host_clock", None)
 
 
 @needs_chip

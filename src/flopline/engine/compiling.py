@@ -84,7 +84,7 @@ def _compile(entry: Entry, target: Path, servers: Servers) -> None:
             record = CompileRecord("ok", seconds=worker.call(Worker.compile, entry.case, folder))
         except StepFailed as failure:
             reason = f"compiling: {failure}"
-            if log := next(folder.rglob("log*.txt"), None):
-                reason += f"; see {target.name}/{log.relative_to(folder)} among the compiled models"
+            if logs := sorted(f"{target.name}/{log.relative_to(folder)}" for log in folder.rglob("log*.txt")):
+                reason += f"; see {' and '.join(logs)} among the compiled models"
             record = CompileRecord(failure.measurement.status, reason)
         storage.write_json(folder / RECORD, asdict(record))

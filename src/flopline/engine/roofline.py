@@ -14,7 +14,7 @@ from flopline.engine.servers import Servers
 from flopline.engine.worker import Worker
 from flopline.results.fields import Roofline
 
-METHOD = 1  # Raise this when a change makes the stored ceilings invalid.
+METHOD = 2  # Raise this when a change makes the stored ceilings invalid.
 TIMEOUT_SECONDS = 300
 # If the hardware could do a case's work within this many empty calls, the case mostly measures call overhead.
 OVERHEAD_CALLS = 3

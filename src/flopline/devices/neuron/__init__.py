@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from flopline.devices import census
 from flopline.devices.hardware import Hardware
 from flopline.devices.kind import DeviceKind
 from flopline.devices.neuron import aws
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 class Neuron(DeviceKind):
     name = "neuron"
+    makes = (aws.MAKE,)
     tuning_variables = ("NEURON_CC_FLAGS",)
 
     def find(self, index: int, settings: Mapping[str, Any]) -> Hardware:
@@ -25,7 +27,7 @@ class Neuron(DeviceKind):
         return NeuronSettings
 
     def may_be_present(self) -> bool:
-        return bool(aws.chips())
+        return aws.MAKE in census.makes() or bool(aws.chips())
 
     def other_processes(self, hardware: Hardware) -> list[int]:
         return [process.get("pid") for chip in aws.chips()[:1] for process in chip.get("neuron_processes") or []]

@@ -12,21 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from flopline import storage
-from flopline.devices import host
+from flopline.devices import census, host
 from flopline.devices.hardware import Absent, Hardware, label
 from flopline.devices.neuron import datasheets
 
+MAKE = "AWS"
 TOOLS = "/opt/aws/neuron/bin"
 PROBE_SECONDS = 300
 COMPILE_TIMEOUT_SECONDS = 4 * 3600  # Neuron's compiler takes minutes for the published chain.
 GENERATIONS = {"gen2": "trn1", "gen3": "trn2", "gen4": "trn3"}
 BY_GIBIBYTES = {32: "trn1", 96: "trn2", 144: "trn3"}  # The keys are a chip's memory. Inf2 has the same cores as Trn1.
 ONE_PHYSICAL_CORE = ("inf2", "trn1", "trn1n")
+WITH_NATIVE_SDK = ("trn2", "trn3")
 
 INSTALL = (
     "in an environment of its own, run `pip install --extra-index-url https://pip.repos.neuron.amazonaws.com "
-    "'.[neuron]'` in Flopline's folder; add 'torch-neuronx<2.10' for the traced SDK, which Inf2 and Trn1 need"
+    "'.[neuron-traced]'` in Flopline's folder; or '.[neuron]' for the native SDK, on Trn2 and Trn3"
 )
+SYSTEM_PACKAGES = "aws-neuronx-dkms, aws-neuronx-runtime-lib, aws-neuronx-collectives and aws-neuronx-tools"
 
 # The traced and the native SDK share one package name, and PyPI's package of that name only raises an error.
 PROBE = """
@@ -47,7 +50,7 @@ try:
         state, problem = "broken", "it has neither trace nor device_count"
 except Exception as error:
     state, problem = "placeholder" if "WRONG PACKAGE" in str(error) else "broken", " ".join(str(error).split())[:200]
-names = {"torch-neuronx": "torch_neuronx", "neuronx-cc": "neuronxcc", "nki": "nki"}
+names = {"torch-neuronx": "torch_neuronx", "neuronx-cc": "neuronxcc", "nki": "nki", "islpy": "islpy"}
 found = {package: version(package, module) for package, module in names.items()}
 print("\\n" + json.dumps({"state": state, "problem": problem, "versions": {k: v for k, v in found.items() if v}}))
 """
@@ -75,7 +78,7 @@ class Sdk:
 
 
 def sdk() -> Sdk:
-    specs = [find_spec(module) for module in ("torch_neuronx", "neuronxcc", "nki", "torch")]
+    specs = [find_spec(module) for module in ("torch_neuronx", "neuronxcc", "nki", "islpy", "torch")]
     if not specs[0]:
         return Sdk("absent")
     # Importing the SDK takes many seconds, so a successful probe is cached until one of the packages changes.
@@ -120,6 +123,10 @@ def _target(chip: dict[str, Any]) -> str | None:
 def find(target: str | None, lnc: int | None) -> Hardware:
     """Describe the Neuron device. With a `target` this works without a chip too, so that a host can compile only."""
     present, software = chips(), sdk()
+    # A host whose chip cannot be used may still compile for a target that the user names.
+    if not present and not target and MAKE in census.makes():
+        remedy = f"install AWS's system packages {SYSTEM_PACKAGES}"
+        raise Absent(f"a chip is here, but `neuron-ls` is missing or lists none; {remedy}", seen=True)
     if not software.usable:
         raise Absent(f"{'a chip is here, but' if present else 'no chip is here, and'} {software}", seen=bool(present))
     overridden = os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE")
@@ -133,6 +140,9 @@ def find(target: str | None, lnc: int | None) -> Hardware:
         )
     if own and datasheets.NEURON[own] != datasheets.NEURON[target]:
         raise Absent(f"neuron.target is {target}, but the chip here is {own}", seen=True)
+    if software.state == "native" and target not in WITH_NATIVE_SDK:
+        remedy = "install Flopline's `neuron-traced` extra in an environment of its own"
+        raise Absent(f"the native SDK runs only on Trn2 and Trn3, not on {target}; {remedy}", seen=True)
     if target in ONE_PHYSICAL_CORE and lnc not in (None, 1):
         raise Absent(f"neuron.lnc={lnc}: {target} has no logical cores of two", seen=True)
     usual = os.environ.get("NEURON_LOGICAL_NC_CONFIG") or (present or [{}])[0].get("logical_neuroncore_config", 2)
@@ -141,6 +151,7 @@ def find(target: str | None, lnc: int | None) -> Hardware:
         machine=label("aws", target, f"lnc{lnc}", "on" if present else "absent from", host.cpu().machine),
         device="neuron",
         description=f"{len(present) or 'no'} {target} chip(s), {lnc} physical core(s) to a logical one; {software}",
+        make=MAKE,
         module=f"flopline.devices.neuron.{software.state}",
         cache_bytes=0,
         exclusive=True,

@@ -1,6 +1,7 @@
 """Worker code that both Neuron SDKs share. Operands and references stay on the host, which has float64."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,29 +13,26 @@ from flopline.devices.neuron import aws, datasheets
 from flopline.errors import Unsupported
 
 EXECUTION_SECONDS = "600"  # The runtime's own default timeout may be as short as 2 seconds.
+CORES_OF_ANY_CHIP = 2
 
 
 class Neuron(Device):
     times_transfers = True
 
     def open(self) -> None:
-        """Set the environment variables that the Neuron runtime reads once, on first use, and import the SDK."""
+        """Set the environment variables that the Neuron runtime reads once, on first use."""
         facts = self.hardware.facts
-        self.cores = _visible_cores()
+        self.cores = allowed_cores(os.environ)
         os.environ.setdefault("NEURON_RT_EXEC_TIMEOUT", EXECUTION_SECONDS)
         os.environ.update(
+            self.cores[0],  # Otherwise the process would reserve every core that it may use.
             PATH=aws.tool_path(),
             NEURON_PLATFORM_TARGET_OVERRIDE=facts["target"].removesuffix("n"),
             NEURON_LOGICAL_NC_CONFIG=str(facts["lnc"]),
-            NEURON_RT_VISIBLE_CORES=str(self.cores[0]),  # Otherwise the process would reserve every core.
         )
-        # This import also makes a saved trace's types known to torch.jit.load.
-        import torch_neuronx
-
-        self.sdk: Any = torch_neuronx
 
     @cached_property
-    def _has_chip(self) -> bool:
+    def has_chip(self) -> bool:
         return bool(aws.chips())
 
     @property
@@ -46,7 +44,7 @@ class Neuron(Device):
             raise Unsupported("Neuron would compute float64 as float32; use float32")
 
     def require_hardware(self) -> None:
-        if not self._has_chip:
+        if not self.has_chip:
             raise Unsupported("this host has no Neuron chip, so it can only compile; measure on one that has")
 
     def evict_cache(self) -> None:
@@ -56,12 +54,19 @@ class Neuron(Device):
         return {name: self.hardware.facts[name] for name in ("sdk", "target", "lnc")}
 
     def ceilings(self) -> Ceilings:
-        bandwidth = datasheets.NEURON[self.hardware.facts["target"]].terabytes_per_second * 1e12
+        facts = self.hardware.facts
+        bandwidth = datasheets.NEURON[facts["target"]].terabytes_per_second * 1e12 * facts["lnc"]
         return Ceilings(self.hardware.peaks, [[0, bandwidth]], 0.0, source="data sheet")
 
 
-def _visible_cores() -> list[int]:
-    """Return the logical cores that this process may use. The default is two, which every chip has."""
-    given = os.environ.get("NEURON_RT_VISIBLE_CORES") or f"0-{int(os.environ.get('NEURON_RT_NUM_CORES') or 2) - 1}"
-    ranges = [[int(end) for end in part.split("-")] for part in given.split(",")]
-    return [core for ends in ranges for core in range(ends[0], ends[-1] + 1)]
+def allowed_cores(variables: Mapping[str, str]) -> list[dict[str, str]]:
+    """For each logical core that the user's variables allow, return the variables with which a process takes it.
+
+    NEURON_RT_VISIBLE_CORES names cores, and takes precedence. NEURON_RT_NUM_CORES allows that many of those that are
+    free, and 0 allows all.
+    """
+    if named := variables.get("NEURON_RT_VISIBLE_CORES"):
+        ranges = [[int(end) for end in part.split("-")] for part in named.split(",")]
+        return [{"NEURON_RT_VISIBLE_CORES": str(core)} for ends in ranges for core in range(ends[0], ends[-1] + 1)]
+    count = int(variables.get("NEURON_RT_NUM_CORES") or 0) or CORES_OF_ANY_CHIP
+    return [{"NEURON_RT_NUM_CORES": "1"} for _ in range(count)]

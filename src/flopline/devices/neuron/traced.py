@@ -1,4 +1,8 @@
-"""Neuron under the traced (XLA) SDK: only saved traces run on it, and a call blocks until its output is back."""
+"""Neuron under the traced (XLA) SDK: only saved traces run on it, and a call blocks until its output is back.
+
+Importing the SDK takes many seconds, so it is left to the kernels that trace or load a model. A worker with any other
+kernel answers `unsupported` at once.
+"""
 
 import json
 import os
@@ -30,7 +34,7 @@ class Runtime(Neuron):
                 "runs torch's own operators"
             )
 
-    def prepare_timing(self, call: Callable[[], Any], *, one_call_per_sample: bool) -> None:
+    def prepare_timing(self, call: Callable[[], Any]) -> None:
         """Choose the timer: the profiler if the call names its binary (NEFF), and otherwise the host's clock.
 
         The host's clock includes the transfers to and from the device.
@@ -41,7 +45,9 @@ class Runtime(Neuron):
         if self._profiled and not shutil.which("neuron-explorer"):
             raise Unsupported("device time needs neuron-explorer; install AWS's package aws-neuronx-tools")
         if self._profiled and len(self.cores) < 2:
-            raise Unsupported("the profiler needs a core of its own; let NEURON_RT_VISIBLE_CORES name two")
+            raise Unsupported(
+                "the profiler needs a core of its own; let NEURON_RT_VISIBLE_CORES or _NUM_CORES allow two"
+            )
 
     def time(self, call: Any, calls: int) -> tuple[float, Any]:
         if not self._profiled:
@@ -66,7 +72,7 @@ class Runtime(Neuron):
 
     def _explorer(self, folder: str, *arguments: object) -> str:
         # The profiler takes the second core, because this process holds the first.
-        environment = {**os.environ, "NEURON_RT_VISIBLE_CORES": str(self.cores[1])}
+        environment = {**os.environ, **self.cores[1]}
         command = ["neuron-explorer", *map(str, arguments)]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from flopline.devices.neuron import tracing
 from flopline.devices.neuron.tracing import Neuron
+from flopline.errors import Unsupported
 from flopline.families.chain.checksums import checksums
 from flopline.kernels import Call, torchscript, with_info
 
@@ -30,7 +31,9 @@ class Chain(torch.nn.Module):
         return checksums(x.float()) if self.returns_checksums else x
 
 
-def eager(x: Tensor, weight: Tensor, bias: Tensor | None, *, layers: int) -> Call:
+def eager(x: Tensor, weight: Tensor, bias: Tensor | None, *, layers: int, compiler_flags: Sequence[str] = ()) -> Call:
+    if compiler_flags:
+        raise Unsupported("chain.compiler_flags reach only the kernel `traced`, under the traced SDK")
     return partial(Chain(weight, bias, layers), x)
 
 
@@ -47,6 +50,7 @@ def trace(
     compiler_flags: Sequence[str] = (),
 ) -> None:
     if neuron:
+        tracing.require_tracer(neuron)
         arguments = tracing.compiler_arguments(neuron, "tf32" if dtype == "tf32" else cast, compiler_flags)
         # A Neuron call copies its output to the host. Copying the full tensor would take longer than the work itself.
         model = tracing.trace(Chain(weight, bias, layers, returns_checksums=True), (x,), compiled, arguments)
@@ -63,9 +67,12 @@ def traced(
     layers: int,
     compiled: Path,
     neuron: Neuron = None,
-    compiler_flags: Sequence[str] = (),  # This is unused, but naming it stores the flags with the result.
+    # `trace` has applied these two. Naming them says so, and stores the flags with the result.
+    cast: str | None = None,
+    compiler_flags: Sequence[str] = (),
 ) -> Call:
     if neuron:
+        tracing.register_types()
         return with_info(partial(torchscript.load(compiled), x), traced=True, weights="inlined")
     model = torchscript.load(compiled, x.device)
     # The trace may come from another machine, whose random numbers differ in their last bits.

@@ -30,6 +30,12 @@ class Problem(problem.Problem):
         self.args = (self.x, self.weight, self.bias)
         self.varying = (self.x,)
         self.keywords = {"layers": case.layers}
+        if case.cast:
+            # A kernel that ignored the cast would be given the narrow type's name, error limit and peak.
+            self.required_keywords["cast"] = (
+                "this kernel does not apply a cast, as `traced` does under the traced SDK; "
+                f"use chain.dtype={case.cast} instead"
+            )
 
     def parts(self, output: Any) -> Iterator[Part]:
         if self.allows_checksums and isinstance(output, tuple) and len(output) == 2:

@@ -12,28 +12,30 @@ from torch import Tensor
 from flopline.devices.neuron import tracing
 from flopline.devices.neuron.tracing import Neuron
 from flopline.errors import Unsupported
+from flopline.families.fp8 import nki_plan
 from flopline.families.fp8.arithmetic import pack
 from flopline.families.fp8.cases import TILE_M
 from flopline.kernels import Call, torchscript, with_info
 
 Tiles = tuple[int, int, int]
 
-WITH_DOUBLE_ROW = ("trn2", "trn3")
-OLDEST_NKI = (0, 6)  # Earlier simulators could ignore the double-row mode.
+OLDEST_SIMULATOR = (0, 6)  # Earlier simulators could ignore the double-row mode.
 
 
-def _kernel(target: str) -> Any:
-    if target not in WITH_DOUBLE_ROW:
+def _plan(lhs: Tensor, rhs_scale: Tensor, tiles: Tiles, target: str, cores: int) -> nki_plan.Plan:
+    if target not in nki_plan.PARTITION_BYTES:
         raise Unsupported(f"{target} has no double-row FP8 mode; it needs Trn2 or Trn3")
-    try:
-        import nki
+    plan = nki_plan.plan(len(lhs), len(rhs_scale), tiles, cores)
+    nki_plan.require_fit(plan, lhs.element_size(), target)
+    return plan
 
-        if tuple(map(int, getattr(nki, "__version__", "0.6").split(".")[:2])) < OLDEST_NKI:
-            raise ImportError(f"it is version {nki.__version__}")
+
+def _kernel() -> Any:
+    try:
         from flopline.families.fp8.nki_double_row import double_row_matmul
     except ImportError as error:
         cause = " ".join(str(error).split())[:100]
-        raise Unsupported(f"this needs nki 0.6 or later from AWS's index ({cause}); see `flopline status`") from None
+        raise Unsupported(f"this needs nki from AWS's index ({cause}); see `flopline status`") from None
     return double_row_matmul
 
 
@@ -45,12 +47,13 @@ def _inputs(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor) -> tuple[Tens
 
 
 class _Model(torch.nn.Module):
-    def __init__(self, neuron: Mapping[str, Any], tiles: Tiles) -> None:
+    def __init__(self, neuron: Mapping[str, Any], lhs: Tensor, rhs_scale: Tensor, tiles: Tiles) -> None:
         super().__init__()
-        self.launch, self.tiles = _kernel(neuron["target"])[neuron["lnc"]], tiles
+        self.plan = _plan(lhs, rhs_scale, tiles, neuron["target"], neuron["lnc"])
+        self.launch = _kernel()[neuron["lnc"]]
 
     def forward(self, lhs: Tensor, rhs_bits: Tensor, rhs_scale: Tensor) -> Any:
-        return self.launch(lhs, rhs_bits, rhs_scale, *self.tiles)
+        return self.launch(lhs, rhs_bits, rhs_scale, *self.plan)
 
 
 def _need_neuron(neuron: Neuron) -> Mapping[str, Any]:
@@ -63,7 +66,7 @@ def trace(
     lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: Tiles, compiled: Path, neuron: Neuron = None
 ) -> None:
     neuron = _need_neuron(neuron)
-    model = _Model(neuron, tiles)
+    model = _Model(neuron, lhs, rhs_scale, tiles)
     if neuron["sdk"] == "traced":  # The native SDK needs no trace, as it compiles on the first call.
         arguments = tracing.compiler_arguments(neuron, None, [])
         torchscript.save(tracing.trace(model, _inputs(lhs, rhs_quantized, rhs_scale), compiled, arguments), compiled)
@@ -74,7 +77,8 @@ def on_device(
 ) -> Call:
     neuron, inputs = _need_neuron(neuron), _inputs(lhs, rhs_quantized, rhs_scale)
     if neuron["sdk"] == "native":
-        return partial(_Model(neuron, tiles), *inputs)
+        return partial(_Model(neuron, lhs, rhs_scale, tiles), *inputs)
+    tracing.register_types()
     call: Any = with_info(partial(torchscript.load(compiled), *inputs), traced=True)
     call.neff, call.inputs = compiled / tracing.WORK_FOLDER / "graph.neff", inputs
     return call  # type: ignore[no-any-return]
@@ -84,8 +88,10 @@ def simulated(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: T
     if lhs.device.type != "cpu":
         raise Unsupported("the simulator runs on the CPU; use device=cpu")
     os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"] = target  # Otherwise the simulator would assume trn3.
-    kernel = _kernel(target)
+    plan, kernel = _plan(lhs, rhs_scale, tiles, target, cores=1), _kernel()
     import nki
 
+    if tuple(map(int, getattr(nki, "__version__", "0.6").split(".")[:2])) < OLDEST_SIMULATOR:
+        raise Unsupported(f"the simulator of nki {nki.__version__} may ignore the double-row mode; it needs nki 0.6")
     inputs = _inputs(lhs, rhs_quantized, rhs_scale)
-    return with_info(partial(nki.simulate(kernel), *inputs, *tiles), simulated=True, target=target)
+    return with_info(partial(nki.simulate(kernel), *inputs, *plan), simulated=True, target=target)

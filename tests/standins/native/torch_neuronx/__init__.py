@@ -1,13 +1,17 @@
-"""A stand-in for the native SDK. Its "device" holds copies on the CPU, and it lacks the operator bmm."""
+"""A stand-in for the native SDK. Its "device" holds copies on the CPU, and it lacks the operator bmm.
 
-import time
+It has no events, because the real ones read the host's clock and must not be taken for the device's.
+"""
+
 import types
 
-import standin_runtime  # noqa: F401
+import standin_runtime
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 __version__ = "2.14.3.0.1"
+
+standin_runtime.log_import()
 
 _fallen, _to = set(), torch.Tensor.to
 torch.neuron = types.SimpleNamespace(synchronize=lambda: None)
@@ -36,17 +40,3 @@ def clear_op_tracking():
 def get_fallback_ops():
     _tracker.__exit__(None, None, None)
     return list(_fallen)
-
-
-class Event:
-    def __init__(self, enable_timing=False):
-        assert enable_timing
-
-    def record(self):
-        self.seconds = time.perf_counter()
-
-    def synchronize(self):
-        pass
-
-    def elapsed_time(self, end):
-        return 1000 * (end.seconds - self.seconds)

@@ -5,13 +5,14 @@ arithmetic, not that AWS's compiler accepts the kernel.
 """
 
 import inspect
+import os
 
 import numpy as np
 import torch
 
 from nki import language as nl
 
-__version__ = "0.6.0"
+__version__ = os.environ.get("STANDIN_NKI_VERSION", "0.6.0")
 
 TYPES = {torch.bfloat16: nl.bfloat16, torch.float16: nl.float16, torch.float32: nl.float32, torch.uint8: nl.uint8}
 
@@ -34,6 +35,8 @@ class Kernel:
         given = [_to_hbm(x) if isinstance(x, torch.Tensor) else x for x in arguments]
         assert all(isinstance(x, nl.NkiTensor | int) for x in given), "lists and the like are not kernel arguments"
         shared = []
+        nl.sbuf_bytes.clear()
+        nl.work.clear()
         for core in range(self.cores or 1):
             nl.launch.update(core=core, cores=self.cores, shared=shared, allocated=0)
             out = self.function(*given)

@@ -13,6 +13,10 @@ def _read(tile):
     return tile.data.astype(np.float32)
 
 
+def _count(engine, tile):
+    nl.work[engine, nl.launch.get("core")] += tile.data.size
+
+
 def _write(dst, values):
     assert dst.buffer in (nl.sbuf, nl.psum), "an engine cannot write HBM"
     assert dst.shape == values.shape, f"{values.shape} does not fit {dst.shape}"
@@ -45,6 +49,7 @@ def reciprocal(dst, data):
 
 def tensor_reduce(dst, op, data, axis, negate=False, keepdims=False):
     assert 0 not in axis and axis[-1] == len(data.shape) - 1, "only the last free axes can be reduced"
+    _count("vector", data)
     _write(dst, (-1 if negate else 1) * op.reduce(_read(data), axis, keepdims=True))
 
 
@@ -55,8 +60,22 @@ def tensor_tensor(dst, data1, data2, op):
 
 def tensor_scalar(dst, data, op0, operand0, reverse0=False, op1=None, operand1=None):
     assert not reverse0
+    _count("vector", data)
     values = op0(_read(data), _scalar(operand0, data))
     _write(dst, op1(values, _scalar(operand1, data)) if op1 else values)
+
+
+def tensor_scalar_reduce(dst, data, op0, operand0, reduce_op, reduce_res=None):
+    assert op0 is nl.abs and not operand0, "a unary operator takes no operand"
+    assert reduce_res.shape == (data.shape[0], 1)
+    _count("vector", data)
+    _write(dst, op0(_read(data)))
+    _write(reduce_res, reduce_op.reduce(_read(dst), 1, keepdims=True))
+
+
+def activation(dst, op, data, bias=None, scale=1.0):
+    assert op is nl.copy and bias is None
+    _write(dst, op(_read(data) * _scalar(scale, data)))
 
 
 def scalar_tensor_tensor(dst, data, op0, operand0, op1, operand1):
@@ -78,6 +97,7 @@ def nc_matmul(dst, stationary, moving, accumulate=None, perf_mode=matmul_perf_mo
     else:
         assert len(stationary.shape) == 2
     assert accumulate is not None and (dst.written_by_matmul or not accumulate), "the first write must overwrite"
+    _count("tensor", moving)
     left, right = (_read(x).reshape(-1, x.shape[-1]) for x in (stationary, moving))
     _write(dst, left.T @ right + (dst.data if accumulate else 0))
     dst.written_by_matmul = True

@@ -1,3 +1,6 @@
+import sys
+from collections import Counter
+
 import ml_dtypes
 import numpy as np
 
@@ -5,11 +8,15 @@ sbuf, psum, shared_hbm = "sbuf", "psum", "shared_hbm"
 float32, float16, bfloat16, uint8 = map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.uint8))
 float8_e4m3 = np.dtype(ml_dtypes.float8_e4m3)  # ends at 240, and does not saturate
 add, multiply, maximum, minimum = np.add, np.multiply, np.maximum, np.minimum
+abs, copy = np.abs, np.positive
 
 PARTITIONS = 128
-PARTITION_BYTES = {sbuf: 224 * 1024, psum: 2048}  # Trn2's, and one bank's
+PARTITION_BYTES = {sbuf: 208 * 1024, psum: 2048}  # What a kernel may use of Trn2's SBUF, and one bank of PSUM.
 
 launch = {}
+# The bytes of a partition that each line of the kernel has allocated in SBUF. A line in a loop reuses its tile.
+sbuf_bytes = {}
+work = Counter()  # For the last launch, the elements that each engine of each core has worked on.
 
 
 class NkiTensor:
@@ -38,6 +45,10 @@ def ndarray(shape, dtype, buffer=sbuf):
     fresh = NkiTensor(np.full(shape, np.nan, dtype), buffer)
     if buffer != shared_hbm:
         assert shape[0] <= PARTITIONS and fresh.data[0].nbytes <= PARTITION_BYTES[buffer], f"{shape} is too large"
+        if buffer == sbuf:
+            caller = sys._getframe(1)
+            sbuf_bytes[caller.f_code, caller.f_lineno] = fresh.data[0].nbytes
+            assert sum(sbuf_bytes.values()) <= PARTITION_BYTES[sbuf], "the tiles do not fit in SBUF together"
         return fresh
     # The cores of a launch see one and the same.
     if launch["allocated"] == len(launch["shared"]):

@@ -1,6 +1,7 @@
 """A stand-in for the traced SDK. STANDIN_FAULT names a size whose compiling fails, aborts or gives wrong values."""
 
 import os
+import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import standin_runtime
 import torch
 
 __version__ = os.environ.get("STANDIN_VERSION", "2.9.0.2.15")
+
+standin_runtime.log_import()
 
 
 def trace(
@@ -20,6 +23,7 @@ def trace(
     Path("log-neuron-cc.txt").write_text(f"compiling size {size}\n")
     faults = os.environ.get("STANDIN_FAULT", "").split()
     if f"fail{size}" in faults:
+        subprocess.run(["echo", "[NCC_ISMP902] printed only to stdout"], check=True)
         raise RuntimeError("neuronx-cc failed with 70")
     if f"abort{size}" in faults:
         os.abort()
