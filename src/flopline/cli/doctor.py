@@ -1,0 +1,56 @@
+"""`flopline doctor`."""
+
+import sys
+import time
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from flopline import __version__, console, devices, storage
+from flopline.config.compose import compose
+from flopline.display import tables
+from flopline.doctor.checks import run_checks
+from flopline.doctor.examination import Check, Examination
+from flopline.errors import BadInput
+from flopline.planning import environment
+from flopline.planning.project import Project
+
+
+def main(arguments: Namespace) -> int:
+    start = time.monotonic()
+    config = compose(Project.around(Path.cwd()), arguments.overrides)
+    for key in (override.partition("=")[0] for override in arguments.overrides):
+        if key.partition(".")[0] not in ("device", "threads", *config.devices):
+            raise BadInput(f"{key}: the checks are fixed; `doctor` takes only device, threads and a device's own keys")
+    if arguments.out.is_dir():
+        raise BadInput(f"--out {arguments.out} is a folder; name a file")
+    hardware = devices.find(config.shared.device, config.devices)
+    console.say(f"Checking {hardware.device}: {hardware.description}")
+    examination = Examination({"device": hardware.device, "threads": config.shared.threads, **config.devices})
+    checks = []
+    if config.shared.device == "auto" and hardware.kind == "cpu":
+        # Whoever has an accelerator must not take a CPU's checks for its own.
+        _, passed_over = devices.choose(config.devices)
+        checks += [Check("device", "failed", f"{reason}. To check the CPU, set device=cpu") for reason in passed_over]
+    for check in run_checks(examination, hardware):
+        console.say(f"{check.outcome}: {check.name}")
+        checks.append(check)
+    report = {
+        "machine": hardware.machine,
+        "device": hardware.device,
+        "devices": devices.survey(config.devices),
+        "versions": {"flopline": __version__, **environment.versions(hardware)},
+        "seconds": round(time.monotonic() - start, 1),
+        "checks": [vars(check) for check in checks],
+        "results": [vars(result) for result in examination.results],
+    }
+    counts = Counter(check.outcome for check in checks)
+    if arguments.json:
+        sys.stdout.write(storage.json_text(report))
+    else:
+        rows = [(check.name, check.outcome, check.detail) for check in checks]
+        sys.stdout.write(tables.table_text(["check", "outcome", "detail"], rows))
+        print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    storage.write_json(arguments.out, report)
+    console.say(f"Wrote {arguments.out}; send it along with any report of a problem")
+    return 1 if counts["failed"] else 0

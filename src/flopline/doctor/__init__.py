@@ -1,0 +1,1 @@
+"""`flopline doctor`: checks that prove an installation on the hardware at hand, through the public functions."""
