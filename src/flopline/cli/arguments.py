@@ -54,7 +54,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         raw = argparse.RawDescriptionHelpFormatter
         parser = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=raw)
         declare(parser)
-        if name in ("run", "status", "model", "cliffs", "chain", "dlmc"):
+        if name in ("run", "status", "model", "cliffs", "chain", "dlmc", "doctor"):
             parser.switch("--json", help="print only JSON on stdout")
     return top, commands.choices
 
@@ -163,6 +163,12 @@ def _dlmc(parser: Parser) -> None:
     parser.writes_results()
 
 
+def _doctor(parser: Parser) -> None:
+    parser.takes_overrides("device=D, threads=N, or a device's own keys")
+    default = Path("flopline-doctor.json")
+    parser.add_argument("--out", type=Path, default=default, metavar="FILE", help=f"default: {default}")
+
+
 def _init(parser: Parser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="new or existing; nothing in it is overwritten")
     parser.add_argument("--families", metavar="F,G", help="measure only these, such as gemm,mhc")
@@ -177,6 +183,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "model": ("a model's GEMMs, their cost here, and better sizes", _model),
     "init": ("start a benchmark repository", _init),
     "status": ("show the devices, and what `dvc repro` would run", lambda p: p.takes_overrides("settings to try")),
+    "doctor": ("prove this installation on this hardware", _doctor),
     "retry": ("measure the pipeline's failed results again, and keep the rest", lambda _: None),
     "merge": ("join sets of results, or bring them into metrics/", _merge),
     "chain": ("run as AWS's matmult_linear.py does, with its flags", _chain),
