@@ -15,6 +15,8 @@ if torch=$("$environment/bin/python" -c 'from importlib.metadata import version;
   constraints="$environment/.flopline-constraints.txt"
   echo "torch==$torch" > "$constraints"
 fi
+# Each of Neuron's SDKs needs a torch of its own choosing.
+case ",$extras," in *,neuron,* | *,neuron-traced,*) constraints=/dev/null ;; esac
 "$environment/bin/python" -m pip --version >/dev/null 2>&1 || "$environment/bin/python" -m ensurepip
 "$environment/bin/python" -m pip install -c "$constraints" "$@" -e ".${extras:+[$extras]}"
 rm -f "$environment"/.flopline-*
