@@ -36,8 +36,10 @@ class WorkerHandle:
         cpus: Sequence[int] = (),
         timeout: float | None = None,
         preload: Sequence[str] = (),
+        kernel_digest: str = "",
     ) -> None:
         self.server, self.job, self.workspace, self.kernel, self.cpus = server, job, workspace, kernel, cpus
+        self.kernel_digest = kernel_digest
         self.timeout = timeout or job.protocol.timeout
         self.preload = [job.hardware.module, job.problem.module, *preload]
         self.keywords: set[str] = set()  # The parameters that the kernel names.
@@ -57,7 +59,7 @@ class WorkerHandle:
             self._least_resident_bytes = 0
             cores.pin(self._process.pid, self.cpus)
             try:
-                self._process.call(START_SECONDS, Worker.open, self.job, self.workspace)
+                self._process.call(START_SECONDS, Worker.open, self.job, self.workspace, self.kernel_digest)
                 if self.kernel:
                     self.keywords = self._process.call(START_SECONDS, Worker.load, self.kernel)
             except StepFailed:
@@ -114,7 +116,9 @@ class WorkerPool:
             if self._cpus is None:
                 self._cpus = cores_for(job)
             server = self._servers.get(workspace, job.threads)
-            self._handles[candidate] = WorkerHandle(server, job, workspace, candidate.kernel.code, cpus=self._cpus)
+            self._handles[candidate] = WorkerHandle(
+                server, job, workspace, candidate.kernel.code, cpus=self._cpus, kernel_digest=candidate.kernel.source
+            )
         return self._handles[candidate]
 
     def close_all_but(self, kept: WorkerHandle | None) -> None:

@@ -44,11 +44,11 @@ class Worker:
         self._trial: Trial | None = None
         self._is_warm = False
 
-    def open(self, job: Job, workspace: Workspace) -> None:
+    def open(self, job: Job, workspace: Workspace, kernel_digest: str = "") -> None:
         """Open the device, and load the operation."""
         self._job, self._workspace = job, workspace
         sys.path[:0] = workspace.folders
-        self._device = import_module(job.hardware.module).Runtime(job.hardware, job.threads)
+        self._device = import_module(job.hardware.module).Runtime(job.hardware, job.threads, kernel_digest)
         self._make_problem: Callable[..., Problem] = job.problem.load()
 
     def load(self, kernel: Code) -> set[str]:
