@@ -28,11 +28,14 @@ def result_columns(results: Sequence[Result]) -> dict[str, list[str]]:
         for title, cells in {speedup_title: speedups, **family.terminal_columns()}.items():
             of_families[title] |= dict(zip(map(id, family.results), cells, strict=True))
     further = {title: [cells.get(id(r), "") for r in results] for title, cells in of_families.items()}
+    launches = [r.protocol.get("launch", "") for r in results]
     columns = {
         "job": [r.job for r in results],
         "case": [r.name for r in results],
         "kernel": [r.kernel for r in results],
         ">time": [duration(r.seconds) or r.status for r in results],
+        ">host time": [duration(r.details.get("host_seconds")) for r in results],
+        "launch": launches if len(set(launches) - {""}) > 1 else [],
         ">spread": [f"{r.interval[1] / r.interval[0] - 1:.0%}" if r.interval else "" for r in results],
         ">GFLOP/s": [figure(r.flops / r.seconds / 1e9) if r.seconds and r.flops else "" for r in results],
         ">GB/s": [figure(r.bytes / r.seconds / 1e9) if r.seconds else "" for r in results],
@@ -43,9 +46,18 @@ def result_columns(results: Sequence[Result]) -> dict[str, list[str]]:
         **further,
         ">compile": [duration(r.details.get("compile_seconds")) for r in results],
         ">p99": [duration(r.latency["p99_seconds"]) if r.latency else "" for r in results],
-        "notes": [", ".join([*r.labels, "drifting"] if r.drifting else r.labels) for r in results],
+        "notes": [", ".join(_notes(r)) for r in results],
     }
     return {title: cells for title, cells in columns.items() if any(cells)}
+
+
+def _notes(result: Result) -> list[str]:
+    notes = list(result.labels)
+    if result.drifting:
+        notes.append("drifting")
+    if result.details.get("host_bound"):
+        notes.append("host-bound")
+    return notes
 
 
 def results_text(results: Sequence[Result]) -> str:

@@ -5,6 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from flopline.results.record import Result
+from flopline.results.verdicts import launches_may_explain
 
 
 class Speedup(NamedTuple):
@@ -22,7 +23,8 @@ def baselines(results: Sequence[Result], baseline: str) -> list[Result | None]:
         return result.identity.without("kernel", "options"), result.protocol.get("timer")
 
     found = {setting(result): result for result in results if result.seconds and result.kernel == baseline}
-    return [found.get(setting(result)) for result in results]
+    pairs = ((result, found.get(setting(result))) for result in results)
+    return [base if base and not launches_may_explain(base, result) else None for result, base in pairs]
 
 
 def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:
