@@ -47,8 +47,10 @@ class WorkerHandle:
         cpus: Sequence[int] = (),
         timeout: float | None = None,
         preload: Sequence[str] = (),
+        kernel_digest: str = "",
     ) -> None:
         self.server, self.job, self.workspace, self.kernel, self.cpus = server, job, workspace, kernel, cpus
+        self.kernel_digest = kernel_digest
         self.timeout = timeout or job.protocol.timeout
         self.preload = [job.hardware.module, job.problem.module, *preload]
         self.keywords: set[str] = set()  # The parameters that the kernel names.
@@ -69,7 +71,7 @@ class WorkerHandle:
             cores.pin(self._process.pid, self.cpus)
             seconds = max(START_SECONDS, self.timeout)  # Importing a kernel may compile an extension.
             try:
-                self._process.call(seconds, Worker.open, self.job, self.workspace)
+                self._process.call(seconds, Worker.open, self.job, self.workspace, self.kernel_digest)
                 if self.kernel:
                     self.keywords = self._process.call(seconds, Worker.load, self.kernel)
             except StepFailed:
@@ -126,7 +128,9 @@ class WorkerPool:
             if self._cpus is None:
                 self._cpus = cores_for(job)
             server = self._servers.get(workspace, job.threads)
-            self._handles[candidate] = WorkerHandle(server, job, workspace, candidate.kernel.code, cpus=self._cpus)
+            self._handles[candidate] = WorkerHandle(
+                server, job, workspace, candidate.kernel.code, cpus=self._cpus, kernel_digest=candidate.kernel.source
+            )
         return self._handles[candidate]
 
     def close_all_but(self, kept: Sequence[WorkerHandle]) -> None:
