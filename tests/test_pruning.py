@@ -65,6 +65,8 @@ def test_the_real_matrix_market_files(test_data):
         ("a.mtx", b"%%MatrixMarket matrix array real general\n90000 90000\n", "limit"),
         ("a.mtx", b"%%MatrixMarket matrix coordinate real general\n99999999999 3 0\n", "limits"),
         ("a.mtx", b"", "a.mtx"),
+        ("a.mtx", b"%%MatrixMarket matrix coordinate real general\n% a, b\n2 2 1\n1 1 0,5\n", "line 4 has a comma"),
+        ("a.tar.gz", gzip.compress(b"\0" * 1024, mtime=0), "unpack it first"),
         ("a.mtx.gz", b"not gzip", "a.mtx.gz"),
         ("a.npz", b"not a zip", "a.npz"),
         ("a.safetensors", b"version https://git-lfs", "a.safetensors"),
@@ -91,6 +93,28 @@ def test_a_checkpoint_as_it_is_and_pruned_by_magnitude(flopline):
         "run", "family=sparse", "device=cpu", "protocol.calls=2", *settings, "sparse.kernels=[dense,scipy]"
     )
     assert outcome.status == 0 and "beats dense from" in outcome.stdout and "4x18, n=4" in outcome.stdout
+
+
+def test_quantised_checkpoints(flopline):
+    weight = torch.ones(16, 8).tril()
+    save_file({"fc.weight": weight.to(torch.float8_e4m3fn), "fc.weight_scale_inv": torch.ones(2, 2)}, "fp8.safetensors")
+    [case] = cases_of("sparse", matrices="fp8.safetensors", ops="spmm")
+    assert (case.m, case.k, case.nnz) == (16, 8, weight.sum())
+    for name, packed in {"fc.qweight": weight.int(), "fc.weight": weight.byte()}.items():
+        save_file({name: packed, "fc.scales": torch.ones(2, 8)}, "packed.safetensors")
+        flopline.run("sparse", "sparse.matrices=packed.safetensors").refused(f"{name} holds packed weights")
+
+
+def test_a_right_hand_side_from_suitesparse_is_no_case(tmp_path):
+    (tmp_path / "truss").mkdir()
+    for name, matrix in {
+        "truss": sparse.eye_array(4),
+        "truss_b": np.ones((4, 1)),
+        "truss_M": sparse.eye_array(4),
+    }.items():
+        io.mmwrite(tmp_path / "truss" / f"{name}.mtx", matrix)
+    cases = cases_of("sparse", matrices=str(tmp_path / "truss"), ops="spmm")
+    assert [case.matrix for case in cases] == ["truss.mtx", "truss_M.mtx"]
 
 
 def layer(name, m, sparsity, kernel, seconds):

@@ -23,6 +23,11 @@ MAX_NPZ_BYTES = 24 * layout.MAX_NNZ + 8 * layout.MAX_SIDE  # This limits the unc
 MAX_HEADER, MAX_LINE = 2**22, 256  # These count characters of Matrix Market text.
 # A network looks up rows of these tensors, and does not multiply by them.
 EMBEDDING_NAMES = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bias")
+# A quantised checkpoint keeps these beside its weights.
+SCALE_NAMES = re.compile(r"(^|[._])(scales?(_inv|_ub)?|zeros?(_points?)?|absmax|quant_map)(_\d+)?$")
+# These hold several values of 4 bits or fewer in each integer, in an order that depends on the method.
+PACKED_NAMES = re.compile(r"(^|[._])(qweight|weight_packed|blocks|W_q)$")
+DECIMAL_COMMA = re.compile(rb"^[^%\n,]*,", re.MULTILINE)
 DAMAGED_FILE_ERRORS = (
     ValueError,
     TypeError,
@@ -91,6 +96,10 @@ def _matrix_market(stored: Stored) -> Any:
             if whole.tell() > MAX_HEADER + MAX_LINE * entries:
                 raise ValueError(f"it is far longer than its {entries:,} entries need")
     whole.write(b"\n")  # SciPy reads past the end of a last line that has no newline.
+    # SciPy would read 0,5 as 0 and go on, which loses that non-zero.
+    if comma := DECIMAL_COMMA.search(whole.getbuffer()):
+        line = whole.getvalue().count(b"\n", 0, comma.start()) + 1
+        raise ValueError(f"line {line} has a comma; Matrix Market takes a decimal point, and spaces between numbers")
     whole.seek(0)
     return io.mmread(whole)
 
@@ -108,40 +117,56 @@ def _npz(stored: Stored) -> Any:
 
 
 @contextmanager
-def _checkpoint(path: Path) -> Iterator[Any]:
+def _checkpoint(path: Path, framework: str = "numpy") -> Iterator[Any]:
     try:
         import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
         from safetensors import SafetensorError, safe_open
     except ImportError:
         raise BadInput(f"{path}: reading a checkpoint needs the `models` extra: pip install '.[models]'") from None
     try:
-        with safe_open(path, framework="numpy") as opened:
+        with safe_open(path, framework=framework) as opened:
             yield opened
     except (SafetensorError, AttributeError, TypeError) as error:
         raise BadInput(f"{path} cannot be read as safetensors: {error}") from None
 
 
 def weight_names(path: Path) -> list[str]:
-    """Return the checkpoint's tensors that a network multiplies by: no biases, masks, counters or embeddings."""
+    """Return the checkpoint's tensors that a network multiplies by: no biases, masks, scales or embeddings."""
     names = []
     with _checkpoint(path) as opened:
         for name in sorted(opened.keys()):
             tensor = opened.get_slice(name)
-            shape, floating = tensor.get_shape(), "F" in tensor.get_dtype()
+            shape, dtype = tensor.get_shape(), tensor.get_dtype()
+            if _is_packed(name, dtype, shape):
+                raise BadInput(
+                    f"{path}: {name} holds packed weights of 4 bits or fewer, which are not supported; "
+                    "use the model's unquantised, int8 or FP8 checkpoint"
+                )
             is_matrix = len(shape) >= 2 and shape[0] > 1 and np.prod(shape[1:]) > 1
-            if (
-                is_matrix
-                and (floating or tensor.get_dtype() == "I8")
-                and not (len(shape) == 2 and EMBEDDING_NAMES.search(name))
-            ):
+            is_embedding = len(shape) == 2 and EMBEDDING_NAMES.search(name)
+            if is_matrix and ("F" in dtype or dtype == "I8") and not is_embedding and not SCALE_NAMES.search(name):
                 names.append(name)
     return names
+
+
+def _is_packed(name: str, dtype: str, shape: list[int]) -> bool:
+    is_integer_weight = name.endswith("weight") and dtype in ("U8", "I32", "U32")
+    return len(shape) >= 2 and (
+        dtype == "F4" or is_integer_weight or ("F" not in dtype and bool(PACKED_NAMES.search(name)))
+    )
 
 
 def _tensor(stored: Stored) -> Any:
     """Read one tensor of a checkpoint as a matrix. A convolution's weight is flattened, as for im2col."""
     with _checkpoint(stored.path) as opened:
-        if np.prod(opened.get_slice(stored.tensor).get_shape()) > MAX_DENSE_ELEMENTS:
+        tensor = opened.get_slice(stored.tensor)
+        if np.prod(tensor.get_shape()) > MAX_DENSE_ELEMENTS:
             raise BadInput(f"{stored.path}: {stored.tensor} has more than {MAX_DENSE_ELEMENTS:,} elements")
-        values = opened.get_tensor(stored.tensor)
+        values = _float8_values(stored) if tensor.get_dtype().startswith("F8") else opened.get_tensor(stored.tensor)
     return values.reshape(len(values), -1).astype(np.float32 if values.itemsize < 8 else np.float64, copy=False)
+
+
+def _float8_values(stored: Stored) -> Any:
+    """Read an FP8 tensor by way of torch, because safetensors cannot give NumPy one. Its scales are not applied."""
+    with _checkpoint(stored.path, "pt") as opened:
+        return opened.get_tensor(stored.tensor).float().numpy()

@@ -13,6 +13,7 @@ WIDTHS = "rn50_batchsizes.txt"
 GENERATED_MARK = "GENERATED"  # A file of this name marks every matrix below its folder as generated.
 TOP_FILES = (INDEX, WIDTHS, GENERATED_MARK)
 FORMATS = (".smtx", ".mtx", ".mtx.gz", ".npz", ".safetensors")
+ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip")
 SPARSITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
 
 # DLMC's largest matrix has 33,288 rows and 8.5 million non-zeros.
@@ -113,8 +114,21 @@ def matrix_files(path: Path) -> list[Path]:
     if not path.exists():
         raise BadInput(f"{path} does not exist")
     if not path.is_dir():
+        if not format_of(path) and path.suffix.lower() in ARCHIVES:
+            raise BadInput(f"{path} is an archive; unpack it first, and give its folder")
         return [path]
-    return sorted(file for file in path.rglob("*") if format_of(file) and file.is_file() and file.name[0] != ".")
+    files = (file for file in path.rglob("*") if format_of(file) and file.is_file() and file.name[0] != ".")
+    return sorted(file for file in files if not _accompanies_a_matrix(file))
+
+
+def _accompanies_a_matrix(file: Path) -> bool:
+    """SuiteSparse ships NAME/NAME.mtx with dense arrays such as NAME_b.mtx, its right-hand side. They are no cases."""
+    main = file.with_name(f"{file.parent.resolve().name}.mtx")
+    if not (file.suffix == ".mtx" and file.name.startswith(f"{main.stem}_") and main.is_file()):
+        return False
+    with file.open("rb") as opened:
+        is_dense = b"array" in opened.readline(200).lower()
+    return is_dense or file.stem.removeprefix(main.stem) in ("_b", "_x")
 
 
 def collection_root(folder: Path) -> Path:
