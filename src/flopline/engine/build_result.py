@@ -49,6 +49,7 @@ def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings
         labels=labels_of(job, case, first.info),
         case=case.identity(),
         sweep=SweepPoint(name=case.sweep.name, x=case.sweep.x) if case.sweep else None,
+        details=Details(workloads=dict(case.workloads)) if case.workloads else Details(),
         options=first.options,
         measured_at=last.measured_at,
         versions={"flopline": __version__, **job.versions},
@@ -77,6 +78,7 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
     medians = [_rounded(median(of_round)) for of_round in samples]
     error, worst, limit = (_rounded(max(column)) for column in zip(*rounds[-1].verified.values(), strict=True))
     details = cast(Details, {name: _rounded(value) for name, value in first.details.items() if name != "bytes"})
+    details.update(result.details)
     if job.hardware.units:
         details["multiprocessors"] = job.hardware.units
     details["error_limit"] = limit

@@ -50,6 +50,7 @@ class Details(_Extensible, total=False):
     warmup_seconds: float
     compile_seconds: float | None
     memory_growth_bytes: int
+    workloads: dict[str, int]  # For each workload that the case is a part of, how often it calls the case.
 
 
 class StoredProtocol(_Extensible, total=False):

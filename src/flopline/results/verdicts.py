@@ -79,6 +79,7 @@ class Verdict:
     new_seconds: float | None = None
     reason: str | None = None
     settle: str | None = None  # The `flopline ab` command that decides an unclear case.
+    workloads: dict[str, int] = field(default_factory=dict)  # As in the result's `details`.
     details: VerdictDetails = field(default_factory=VerdictDetails)
 
 
@@ -96,6 +97,7 @@ def verdict_about(base: Result | None, new: Result | None, outcome: Outcome, rea
         threads=about.threads,
         labels=about.labels,
         job=about.job,
+        workloads=about.details.get("workloads", {}),
         base_seconds=base.seconds if base else None,
         new_seconds=new.seconds if new else None,
         reason=reason,
