@@ -64,13 +64,15 @@ def compare_sides(
     return Comparison(verdicts, results, list(_notes(results, sides)))
 
 
-def compare_cases(task: Task, pairs: Sequence[tuple[Case, Case]], threshold: float, max_pairs: int) -> list[Verdict]:
-    """Compare one kernel on pairs of different cases, giving up early on a new case that does not look faster."""
+def compare_cases(
+    task: Task, pairs: Sequence[tuple[Case, Case]], threshold: float, max_pairs: int, *, gains_only: bool
+) -> list[Verdict]:
+    """Compare one kernel on pairs of different cases. `gains_only` gives up early on one that does not look faster."""
     [kernel] = task.plan.kernels
     base, new = (_paired(Candidate(task.job, kernel, task.workspace)) for _ in range(2))
     entries = [(Entry(base, before), Entry(new, after)) for before, after in pairs]
     with Session() as session:
-        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, gains_only=True)
+        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, gains_only=gains_only)
         return _measure_pairs(session, entries, rule, with_turns=False)[1]
 
 
