@@ -27,7 +27,8 @@ EXAMPLES = {
   flopline ab family=mhc --new-env THP_MEM_ALLOC_ENABLE=1""",
     "model": """
   flopline model openai-community/gpt2
-  flopline model my/config.json --phase decode --batch 8 --seq 4096 --tp 2 --list""",
+  flopline model my/config.json --phase decode --batch 8 --seq 4096 --tp 2 --serving --list
+  flopline model trace.json""",
 }
 
 
@@ -112,12 +113,14 @@ def _cliffs(parser: Parser) -> None:
 
 
 def _model(parser: Parser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a config.json, a model's folder or a Hugging Face name")
+    about = "a config.json, a model's folder or a Hugging Face name; or a table of shapes or a profiler trace"
+    parser.add_argument("config", metavar="CONFIG", help=about)
     parser.takes_overrides()
     parser.add_argument("--batch", type=int, metavar="B", help="sequences at once (default 1)")
     parser.add_argument("--seq", type=int, metavar="S", help="tokens of each; for decode, of the context (default 512)")
     parser.add_argument("--phase", choices=["prefill", "decode", "train"], help="default: prefill, one forward pass")
     parser.add_argument("--tp", type=int, metavar="T", help="the tensor-parallel degree (default 1)")
+    parser.add_argument("--serving", action="store_true", default=None, help="the shapes that inference engines run")
     parser.add_argument("--dtype", help="default: float32 on a CPU, bfloat16 elsewhere")
     parser.switch("--list", help="only list the GEMMs")
     parser.switch("--no-advice", help="measure, but try no other sizes")
