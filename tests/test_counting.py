@@ -84,3 +84,44 @@ def test_a_long_chain_keeps_its_size(bias):
     [case] = cases_of("chain", cases={"n": 128, "layers": 200, "bias": bias})
     out = Operands(problem_of("chain", case), lambda operand: operand).bind(built_in("chain", "eager"), {})()()
     assert 0.8 < out.square().mean().sqrt() < 2
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float8"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *({"layout": layout} for layout in ("nn", "nt", "tn", "tt")),
+        *({"batch": 3, "form": form} for form in ("linear", "concat", "bmm")),
+        *({"m": 1, "layout": layout} for layout in ("nn", "tt")),
+        *({"n": 1, "layout": layout} for layout in ("nn", "tt")),
+        *({"k": 1, "layout": layout} for layout in ("nn", "tt")),
+        {"fill": "zeros"},
+    ],
+    ids=str,
+)
+def test_eight_bit_gemms(dtype, shape):
+    [case] = cases_of("gemm", cases={"m": 5, "k": 300, "n": 24, **shape}, dtype=dtype)
+    measured = try_kernel("gemm", case, built_in("gemm", "torch"))
+    assert measured.status == "ok", measured.reason
+    outputs = case.batch * case.m * case.n * {"int8": 4, "float8": 2}[dtype]
+    assert case.bytes == sum(operand.nbytes for operand in problem_of("gemm", case).args) + outputs
+
+
+def test_int8_must_be_exact_and_float8_must_be_scaled():
+    [integers], [floats] = (cases_of("gemm", cases="32x512x32", dtype=dtype) for dtype in ("int8", "float8"))
+
+    def off_by_one(a, b):
+        out = a.int() @ b.int()
+        out[3, 3] += 1
+        return out
+
+    def scaled(a, b, *, scale_a, scale_b):
+        return (a.float() @ b.float() * scale_a * scale_b).bfloat16()
+
+    def half_scaled(a, b, *, scale_a, scale_b):
+        return scaled(a, b, scale_a=scale_a, scale_b=scale_a)
+
+    kernels = [(integers, lambda a, b: a.int() @ b.int()), (integers, off_by_one), (integers, lambda a, b: a @ b)]
+    kernels += [(floats, scaled), (floats, half_scaled), (floats, lambda a, b: (a.float() @ b.float()).bfloat16())]
+    statuses = [try_kernel("gemm", case, kernel).status for case, kernel in kernels]
+    assert statuses == ["ok", "wrong", "wrong", "ok", "wrong", "unsupported"]

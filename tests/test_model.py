@@ -2,14 +2,17 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from flopline.errors import BadInput
 from flopline.results.verdicts import Interval
 from flopline.workloads.models import advice, build
-from flopline.workloads.models.spec import Gemm
-from flopline.workloads.shapes import ModelSettings
+from flopline.workloads.models import config as configs
+from flopline.workloads.models.spec import shapes_to_measure
+from flopline.workloads.shapes import Gemm, ModelSettings
 
 SIZES = {
     "hidden_size": 2560,
@@ -124,6 +127,90 @@ def test_a_config_that_cannot_be_trusted_is_refused(traced, config, words):
         traced({name: value for name, value in config.items() if value is not None})
 
 
+def test_the_text_model_of_a_thinker(traced):
+    text = {**SIZES, "model_type": "qwen2_5_omni_text", "intermediate_size": 96, "head_dim": 16}
+    text["rope_scaling"] = {"mrope_section": [2, 3, 3], "rope_type": "default"}
+    thinker = {"model_type": "qwen2_5_omni_thinker", "text_config": text}
+    found = traced({"model_type": "qwen2_5_omni", "thinker_config": thinker}, seq=8)
+    assert flops(found) == grouped_query(8, 8, 16, 3 * 2560 * 96) and "thinker_config.text_config" in found.notes[0]
+
+
+def test_serving_grouped_queries(traced):
+    b, s, h = 3, 500, 2560
+    assert shapes(traced(QWEN, batch=b, seq=s, phase="decode", serving=True)) == {
+        "qkv_proj": (1, b, h, (32 + 2 * 8) * 128),
+        "self_attn (scores)": (b * 8, 4, 128, s),
+        "self_attn (values)": (b * 8, 4, s, 128),
+        "o_proj": (1, b, 32 * 128, h),
+        "gate_up_proj": (1, b, h, 2 * 9728),
+        "down_proj": (1, b, 9728, h),
+        "lm_head": (1, b, h, 1001),
+    }
+    prefill = traced(QWEN, batch=b, seq=s, serving=True)
+    assert flops(prefill) == grouped_query(b * s, s, 128, 3 * h * 9728) - 2 * b * (s - 1) * h * 1001
+    # With fewer key heads than devices, each device has one key head and its two query heads.
+    split = shapes(traced(QWEN, batch=b, seq=s, phase="decode", serving=True, tp=16))
+    assert (split["qkv_proj"], split["self_attn (scores)"]) == ((1, b, h, 4 * 128), (b, 2, 128, s))
+    assert "read its cache once, not 4 times" in traced(QWEN, phase="decode").notes[-1]
+    encoder = shapes(traced({"model_type": "bert", "num_hidden_layers": 1}, seq=8, serving=True))
+    assert (encoder["query_key_value"], encoder["decoder"]) == ((1, 8, 768, 2304), (1, 8, 768, 30522))
+
+
+@pytest.mark.parametrize("tp", [1, 8])
+def test_serving_latent_attention(traced, tp):
+    """The sizes are DeepSeek-V3's, which are transformers' defaults. One layer is dense and one has experts."""
+    config = {"model_type": "deepseek_v3", "num_hidden_layers": 2, "first_k_dense_replace": 1}
+    config["quantization_config"] = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+    b, s, h, heads = 32, 4096, 7168, 128 // tp
+    found = traced(config, batch=b, seq=s, phase="decode", serving=True, tp=tp)
+    projections = h * (1536 + 512 + 64) + 1536 * heads * (128 + 64) + heads * 128 * h
+    attention = heads * (128 * 512 + s * (512 + 64) + s * 512 + 512 * 128)
+    mlps = (3 * h * 18432 + (8 + 1) * 3 * h * 2048) // tp + h * 256
+    assert flops(found) == 2 * b * (2 * (projections + attention) + mlps + h * 129280 // tp)
+    assert shapes(found)["self_attn (scores)"] == (b, heads, 576, s)
+    assert shapes(found)["self_attn (absorb keys)"] == (heads, b, 128, 512)
+    unquantised = {gemm.name.rpartition(".")[2] for gemm in found.gemms if gemm.dtype != "float8"}
+    attending = {f"self_attn ({part})" for part in ("absorb keys", "scores", "values", "absorb values")}
+    assert unquantised == {"gate", "lm_head", *attending}
+    plain = traced(config, batch=b, seq=s, phase="decode", tp=tp)
+    assert "quantization_config (float8, by the method fp8) is ignored" in plain.notes[0]
+    assert "latent attention is absorbed" in plain.notes[1] and not any(gemm.dtype for gemm in plain.gemms)
+
+
+def test_a_quantised_type_is_applied_or_named(traced):
+    scheme = {"type": "int", "num_bits": 8}
+    groups = {"group_0": {"weights": scheme, "input_activations": scheme}}
+    w8a8 = {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["model.layers.0.mlp.down_proj"]}
+    found = traced({**QWEN, "quantization_config": w8a8}, seq=8, serving=True)
+    assert [(gemm.dtype, gemm.count) for gemm in found.gemms if "down" in gemm.name] == [(None, 1), ("int8", 1)]
+    four_bits = traced({**QWEN, "quantization_config": {"quant_method": "awq", "bits": 4}}, seq=8, serving=True)
+    with pytest.raises(BadInput, match="quantised to int4 weights, which gemm does not support"):
+        shapes_to_measure(four_bits.gemms, has_dtype=False)
+    assert {shape.dtype for shape in shapes_to_measure(four_bits.gemms, has_dtype=True)} == {None}
+
+
+def test_a_fusion_is_weighed_against_all_its_members(traced):
+    found = traced(QWEN, seq=8)
+    qkv, gate_up = advice.changes(found, trains=False)
+    assert gate_up.description == "gate_proj, up_proj -> gate_up_proj"
+    milliseconds = {4096: 4.0, 1024: 2.0, 6144: 6.0}  # By the output's width. Fused, 6 ms take the place of 8.
+    ratios = {(base, new): milliseconds[new.n] / milliseconds[base.n] for base, new in qkv.fused_pairs}
+    timed = {pair: Interval(ratio, 0.9 * ratio, 1.1 * ratio) for pair, ratio in ratios.items()}
+    gain = advice.gain(qkv.ratios(timed), {gemm: milliseconds[gemm.n] for gemm in qkv.replaced})
+    assert (gain.share, gain.low) == pytest.approx((0.25, 1 - 0.75 / 0.9))
+    training = traced(QWEN, seq=8, phase="train")
+    replaced = advice.changes(training, trains=True)[0].replaced
+    assert len(replaced) == 9 and set(replaced) <= set(training.gemms)
+
+
+@pytest.mark.parametrize(("error", "words"), [(GatedRepoError, "is gated"), (RepositoryNotFoundError, "its spelling")])
+def test_a_name_that_the_hub_refuses(monkeypatch, error, words):
+    refusal = error("401 Client Error.", response=Mock(headers={}))
+    monkeypatch.setattr(configs, "hf_hub_download", Mock(side_effect=refusal))
+    with pytest.raises(BadInput, match=words):
+        configs.load("someone/model", None)
+
+
 def test_nearby_sizes_never_shrink_the_model(traced):
     found = traced({**TINY, "n_inner": 500}, variants=True, seq=8)
     changes = [variant.change for variant in found.variants]
@@ -155,6 +242,19 @@ def test_the_command_measures_advises_and_is_a_preset(flopline):
     assert [row["flops"] for row in preset] == [2 * row["batch"] * row["m"] * row["k"] * row["n"] for row in listed]
 
 
+def test_the_command_weighs_a_fusion(flopline):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 1, "vocab_size": 128}
+    Path("c.json").write_text(json.dumps({"model_type": "llama", "num_hidden_layers": 1, "head_dim": 32, **sizes}))
+    Path("slow_start.py").write_text(
+        "import time\ndef kernel(a, b):\n    return lambda: (time.sleep(0.005), a @ b)[1]\n"
+    )
+    settings = ["c.json", "--seq", "8", "device=cpu", "threads=1", "protocol.calls=2", "gemm.kernels=slow_start.kernel"]
+    tried = {one["change"]: one for one in flopline("model", *settings, "--json").json["tried"]}
+    qkv = tried["q_proj, k_proj, v_proj -> qkv_proj"]
+    assert qkv["what"] == "fusion" and qkv["low"] <= qkv["gain"] <= qkv["high"] < 1 and qkv["gain"] > 0
+    flopline("model", *settings, "gemm.search=1").refused("these overrides change the model's GEMMs")
+
+
 def test_a_gemm_that_is_too_large_is_named(flopline):
     Path("c.json").write_text(json.dumps({**TINY, "vocab_size": 2 * 10**9}))
     text = flopline("model", "c.json", "--seq", "8", "--no-advice", "device=cpu", "protocol.calls=1").stdout
@@ -165,5 +265,7 @@ def test_messages(flopline, monkeypatch):
     Path("broken.json").write_text(json.dumps({**TINY, "n_head": 3}))
     flopline("model", "broken.json", "--list").refused("broken.json", "divisible")
     flopline("model", "absent.json").refused("absent.json does not exist")
+    Path("mynet.py").write_text("import torch\n")
+    flopline("model", "mynet.py").refused("mynet.py is a program", "flopline.record()")
     monkeypatch.setattr("flopline.workloads.models.spec.find_spec", lambda _: None)
     flopline("model", "broken.json").refused("pip install '.[models]'")

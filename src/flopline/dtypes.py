@@ -19,17 +19,35 @@ DTYPES = {
     "bfloat16": DType("bfloat16", 2, 2.0**-8, "float32"),
 }
 
-ALIASES = {
-    "fp64": "float64",
-    "double": "float64",
-    "fp32": "float32",
-    "float": "float32",
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
+
+@dataclass(frozen=True)
+class EightBit:
+    """A type of one byte. It is for operands only, because their product needs a wider type."""
+
+    storage: str
+    output: str  # This is torch's name for the type of the product.
+    output_bytes: int
+
+
+EIGHT_BIT = {
+    "int8": EightBit("int8", "int32", 4),
+    "float8": EightBit("float8_e4m3fn", "bfloat16", 2),
 }
+
+# The other FP8 formats, such as e5m2 and e4m3fnuz, are types of their own and not spellings of float8.
+SPELLINGS = {
+    "float64": ("fp64", "f64", "double"),
+    "float32": ("fp32", "f32", "float", "single"),
+    "tf32": ("xf32", "tfloat32"),
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "int8": ("i8", "s8", "signed char"),
+    "float8": ("fp8", "f8", "e4m3", "fp8_e4m3", "float8_e4m3fn"),
+}
+ALIASES = {alias: name for name, aliases in SPELLINGS.items() for alias in aliases}
 
 
 def canonical(name: str) -> str:
-    plain = name.strip().lower().removeprefix("torch.")
+    """Return Flopline's name for a type as people, torch, its profiler (c10::Half) or ROCm (f16_r) write it."""
+    plain = name.strip().lower().removeprefix("torch.").removeprefix("c10::").removesuffix("_r")
     return ALIASES.get(plain, plain)

@@ -1,7 +1,8 @@
 """The building blocks of typed settings, and their error messages."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -81,7 +82,9 @@ def plain(value: Any) -> Any:
         return str(value).removeprefix("torch.")
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, list | tuple | range | Iterator):
+    if is_dataclass(value) and not callable(value):
+        return plain(vars(value))
+    if isinstance(value, Sequence | Iterator) and not isinstance(value, str | bytes):
         return [plain(item) for item in value]
     return value
 

@@ -2,16 +2,24 @@
 
 import json
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
+from typing import Any
 
+from flopline import console
 from flopline.display import tables
 from flopline.errors import BadInput
 from flopline.families.gemm import sweeps
+from flopline.operations.base import MAX_CASES
 from flopline.planning.project import Project
 from flopline.results import stored
 from flopline.results.record import Result
-from flopline.workloads.table import read_rows
+from flopline.workloads import columns, table
+
+REQUIRED = ("m", "k", "n", "tflops")
+OPTIONAL = ("sweep", "gpu", "dtype")
 
 
 def main(arguments: Namespace) -> int:
@@ -36,23 +44,44 @@ def main(arguments: Namespace) -> int:
 
 def _published(path: Path) -> Iterator[Result]:
     """Read other people's rates as results, for the analysis alone. They are never stored."""
-    for row in read_rows(path, ("m", "k", "n", "tflops"), ("sweep", "gpu", "dtype")):
-        m, k, n = map(row.whole, "mkn")
-        if not (min(m, k, n) > 0 and 0 < row.number("tflops") < 1e9):
-            raise row.refuse("sizes and rates must be above zero")
+    for (m, k, n, sweep, gpu, dtype), tflops in _rates(path).items():
         yield Result(
-            machine=row.cells.get("gpu", "unnamed"),
-            device="cuda" if "gpu" in row.cells else "cpu",
+            machine=gpu or "unnamed",
+            device="cuda" if gpu else "cpu",
             threads=1,
             family="gemm",
-            kernel=row.cells.get("sweep", path.stem),
+            kernel=sweep or path.stem,
             status="ok",
-            seconds=2 * m * k * n / row.number("tflops") / 1e12,
+            seconds=2 * m * k * n / tflops / 1e12,
             flops=2 * m * k * n,
             bytes=0,
             labels=["not checked"],
-            case={"dtype": row.cells.get("dtype"), "m": m, "k": k, "n": n},
+            case={"dtype": dtype, "m": m, "k": k, "n": n},
             measured_at="",
             versions={},
             protocol={},
         )
+
+
+def _rates(path: Path) -> dict[tuple[Any, ...], float]:
+    """Return the TFLOP/s by m, k, n and the optional columns. A shape that is listed again counts at its median."""
+    parsed = table.parse_table(table.read_text(path), path, REQUIRED, "|".join(REQUIRED + OPTIONAL), 10 * MAX_CASES)
+    titles = {table.plain_name(title): title for row in parsed.rows[:1] for title in row.cells}
+    repeats: dict[tuple[Any, ...], list[table.Row]] = defaultdict(list)
+    for row in parsed.rows:
+        sizes = [row.whole(titles[side]) for side in "mkn"]
+        if not (min(sizes) > 0 and 0 < row.number(titles["tflops"]) < 1e9):
+            raise row.refuse("sizes and rates must be above zero")
+        rows = repeats[*sizes, *(row.text(titles[name]) or None if name in titles else None for name in OPTIONAL)]
+        rows.append(row)
+        if others := [x for x in columns.differing_columns(rows[0], row) if table.plain_name(x) not in REQUIRED]:
+            raise row.refuse(
+                f"it has the shape of line {rows[0].line} but another {others[0]}, which `cliffs` does not read; "
+                "tell their curves apart in a column named sweep"
+            )
+    for note in parsed.notes:
+        console.say(note)
+    if repeated := [rows for rows in repeats.values() if len(rows) > 1]:
+        first = f"the first on lines {repeated[0][0].line} and {repeated[0][1].line}"
+        console.say(f"{path} lists {len(repeated):,} shape(s) more than once, {first}; each counts at its median rate")
+    return {point: median(row.number(titles["tflops"]) for row in rows) for point, rows in repeats.items()}

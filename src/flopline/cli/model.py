@@ -15,71 +15,137 @@ from flopline.config.compose import compose
 from flopline.config.tasks import make_tasks
 from flopline.display import tables
 from flopline.errors import BadInput
-from flopline.operations.base import Case
+from flopline.families.gemm.cases import GemmCase, Settings
 from flopline.planning.planner import Task
 from flopline.planning.project import Project
 from flopline.results.record import Result
 from flopline.results.stored import RESULTS
-from flopline.results.verdicts import Interval
+from flopline.results.verdicts import Interval, Verdict
 from flopline.schema import validate
+from flopline.workloads import shape_file
 from flopline.workloads.models import advice, spec
-from flopline.workloads.models.spec import Gemm, Traced
-from flopline.workloads.shapes import ModelSettings
+from flopline.workloads.models.spec import Traced
+from flopline.workloads.shapes import Gemm, ModelSettings, Shape
 
 MAX_PAIRS = 7
 THRESHOLD = 0.01
 LISTED = ("name", "batch", "m", "k", "n", "count")
+CONFIG_FLAGS = ("batch", "seq", "phase", "tp", "serving")
+
+Measured = Sequence[tuple[Gemm, Result]]
 
 
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
-    chosen = {
-        name: value for name in ("batch", "seq", "phase", "tp") if (value := getattr(arguments, name)) is not None
-    }
-    overrides = ["family=gemm", "gemm=model", f"gemm.model.config={arguments.config}"]
-    overrides += [f"gemm.model.{name}={value}" for name, value in chosen.items()]
-    if arguments.dtype:
-        overrides.append(f"gemm.dtype={arguments.dtype}")
+    chosen = {name: value for name in CONFIG_FLAGS if (value := getattr(arguments, name)) is not None}
+    overrides = [f"gemm.dtype={arguments.dtype}"] if arguments.dtype else []
+    if not shape_file.holds_shapes(Path(arguments.config).expanduser()):
+        return _of_config(
+            project, [f"gemm.model.{name}={value}" for name, value in chosen.items()] + overrides, arguments
+        )
+    if chosen:
+        raise BadInput(f"--{next(iter(chosen))} is for a model's config, but {arguments.config} has its shapes already")
+    return _of_file(project, overrides, arguments)
+
+
+def _of_config(project: Project, flags: Sequence[str], arguments: Namespace) -> int:
+    overrides = ["family=gemm", "gemm=model", f"gemm.model.config={arguments.config}", *flags]
     if arguments.phase == "decode":
         # A decoding model reads each weight once a token, so none of them stays in a cache.
         overrides.append("protocol.cache=cold")
     overrides += arguments.overrides
-    gemm_settings = compose(project, overrides).sections["gemm"].settings
-    settings = validate(ModelSettings, getattr(gemm_settings, "model", None), "gemm.model")
+    given = compose(project, overrides).sections["gemm"].settings
+    assert isinstance(given, Settings)
+    settings = validate(ModelSettings, given.model, "gemm.model")
     traced = spec.trace(settings, with_variants=not (arguments.list or arguments.no_advice))
+    if arguments.json:
+        for note in traced.notes:
+            console.say(note)
     if arguments.list:
-        _list(traced, settings, as_json=arguments.json)
+        _list(traced.gemms, _heading(traced, settings), as_json=arguments.json)
         return 0
-    [task] = make_tasks(project, [*overrides, "only=null"])
-    if len(task.plan.kernels) > 1 or len({case.dtype for case in task.cases}) > 1:
-        raise BadInput("`flopline model` takes one kernel and one type; for more, use `flopline run gemm=model`")
-    if {_case(task, gemm) for gemm in traced.gemms} != set(task.cases):
+    task = _one_task(project, overrides)
+    cases = _cases(task, traced.gemms)
+    if given.form or given.search or set(cases.values()) != set(task.cases):
         raise BadInput("these overrides change the model's GEMMs; for that, use `flopline run family=gemm gemm=model`")
-    console.say(f"Measuring the {len(task.cases)} distinct GEMMs of {traced.architecture}")
+    if replaced := {gemm.dtype: case.dtype for gemm, case in cases.items() if gemm.dtype not in (None, case.dtype)}:
+        for quantised, dtype in replaced.items():
+            console.say(f"warning: gemm does not support {quantised}, so those GEMMs are measured in {dtype}, as asked")
+    changes = [] if arguments.no_advice else advice.changes(traced, trains=settings.phase == "train")
+    return _measure(task, list(cases.items()), _heading(traced, settings), changes, arguments)
+
+
+def _of_file(project: Project, flags: Sequence[str], arguments: Namespace) -> int:
+    # Choosing the preset sets aside the gemm section of params.yaml, and the file then takes its model's place.
+    overrides = ["family=gemm", "gemm=model", f"gemm.file={arguments.config}", *flags, *arguments.overrides]
+    task = _one_task(project, overrides)
+    if _settings(task).search:
+        raise BadInput("gemm.search would measure other shapes than the file's; for that, use `flopline run`")
+    rows = []
+    for shape in _settings(task).cases or ():
+        case = _case(task, shape)
+        gemm = Gemm(shape.name or case.form, case.batch, case.m, case.k, case.n, shape.count or 1, case.layout)
+        rows.append((replace(gemm, dtype=case.dtype), case))
+    heading = f"{arguments.config}, {sum(gemm.count for gemm, _ in rows):,} call(s)"
+    if arguments.list:
+        _list([gemm for gemm, _ in rows], heading, as_json=arguments.json)
+        return 0
+    return _measure(task, rows, heading, [], arguments)
+
+
+def _one_task(project: Project, overrides: Sequence[str]) -> Task:
+    [task] = make_tasks(project, [*overrides, "only=null", "shard=null"])
+    settings = _settings(task)
+    if any(len(set(values or ())) > 1 for values in (settings.kernels, settings.dtype, settings.form, settings.layout)):
+        raise BadInput("`flopline model` takes one kernel and one type; for more, use `flopline run gemm=model`")
+    return task
+
+
+def _settings(task: Task) -> Settings:
+    settings = task.plan.family_settings()
+    assert isinstance(settings, Settings)
+    return settings
+
+
+def _case(task: Task, shape: Shape) -> GemmCase:
+    return next(_settings(task).cases_of(shape))
+
+
+def _cases(task: Task, gemms: Sequence[Gemm]) -> dict[Gemm, GemmCase]:
+    # The task was planned, so the user has chosen a type for any GEMM whose own is not supported.
+    shapes = spec.shapes_to_measure(gemms, has_dtype=True)
+    return {gemm: _case(task, shape) for gemm, shape in zip(gemms, shapes, strict=True)}
+
+
+def _measure(
+    task: Task,
+    rows: Sequence[tuple[Gemm, GemmCase]],
+    heading: str,
+    changes: Sequence[advice.Change],
+    arguments: Namespace,
+) -> int:
+    console.say(f"Measuring {len(task.cases)} distinct GEMM(s)")
     results, folder = measure([task], overwrite=arguments.overwrite)
     by_case = dict(zip(task.cases, results, strict=True))
-    measured = {gemm: by_case[_case(task, gemm)] for gemm in traced.gemms}
-    tried = [] if arguments.no_advice else list(_tried(task, traced, measured))
+    measured = [(gemm, by_case[case]) for gemm, case in rows]
+    seconds = {gemm: result.seconds for gemm, result in measured if result.seconds}
+    tried = list(_tried(task, changes, seconds))
     if arguments.json:
-        rows = [
-            _fields(g) | {"status": r.status, "reason": r.reason, "seconds": r.seconds} for g, r in measured.items()
-        ]
-        print(json.dumps({"gemms": rows, "tried": tried, "complete": all(result.seconds for result in results)}))
+        gemms = [_fields(g) | {"status": r.status, "reason": r.reason, "seconds": r.seconds} for g, r in measured]
+        total = sum(gemm.count * (result.seconds or 0.0) for gemm, result in measured)
+        complete = all(result.seconds for result in results)
+        print(json.dumps({"gemms": gemms, "tried": tried, "complete": complete, "seconds": total}))
     else:
-        print(_heading(traced, settings), f"{results[0].place}, {task.cases[0].dtype}\n", sep="\n")
+        types = ", ".join(dict.fromkeys(tables.marked(result.case["dtype"], result.labels) for result in results))
+        print(heading, f"{results[0].place}, {types}\n", sep="\n")
         print(_costs(measured) + _advice(tried))
     console.say(f"Wrote {folder / RESULTS}")
     return 1 if any(result.failed for result in results) else 0
 
 
-def _case(task: Task, gemm: Gemm) -> Case:
-    form = "bmm" if gemm.batch > 1 else "mm"
-    sizes: dict[str, Any] = {name: getattr(gemm, name) for name in ("batch", "m", "k", "n", "layout")}
-    return replace(task.cases[0], form=form, title=gemm.name, **sizes)  # type: ignore[call-arg]
-
-
 def _fields(gemm: Gemm) -> dict[str, Any]:
-    return {name: getattr(gemm, name) for name in LISTED}
+    """Return a GEMM's JSON. It has a layout and a type if its source gives it a type."""
+    return {name: getattr(gemm, name) for name in ([*LISTED, "layout", "dtype"] if gemm.dtype else LISTED)}
 
 
 def _heading(traced: Traced, settings: ModelSettings) -> str:
@@ -94,70 +160,78 @@ def _heading(traced: Traced, settings: ModelSettings) -> str:
     return "\n".join([line, *traced.notes])
 
 
-def _shape(gemm: Gemm) -> str:
-    sizes = f"{gemm.m} x {gemm.k} x {gemm.n}"
-    return f"{gemm.batch} of {sizes}" if gemm.batch > 1 else sizes
+def _table(titles: Sequence[str], rows: Sequence[tuple[Gemm, Sequence[str]]]) -> str:
+    """Lay out GEMMs, each with its cells under `titles`. Layouts and types are shown if any GEMM has its own type."""
+    typed = ["layout", "type"] if any(gemm.dtype for gemm, _ in rows) else []
+    cells = [
+        [gemm.name, gemm.sizes, *([gemm.layout, gemm.dtype or ""] if typed else []), str(gemm.count), *further]
+        for gemm, further in rows
+    ]
+    return tables.table_text(["GEMM", ">m x k x n", *typed, ">calls", *titles], cells)
 
 
-def _list(traced: Traced, settings: ModelSettings, *, as_json: bool) -> None:
+def _list(gemms: Sequence[Gemm], heading: str, *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps([_fields(gemm) for gemm in traced.gemms]))
-        for note in traced.notes:
-            console.say(note)
+        print(json.dumps([_fields(gemm) for gemm in gemms]))
         return
-    total = sum(gemm.flops for gemm in traced.gemms)
-    rows = [(gemm.name, _shape(gemm), str(gemm.count), f"{gemm.flops / total:.1%}") for gemm in traced.gemms]
-    print(
-        _heading(traced, settings), tables.table_text(["GEMM", ">m x k x n", ">calls", ">of FLOPs"], rows), sep="\n\n"
-    )
+    total = sum(gemm.flops for gemm in gemms)
+    print(heading, _table([">of FLOPs"], [(gemm, [f"{gemm.flops / total:.1%}"]) for gemm in gemms]), sep="\n\n")
     print(f"{tables.figure(total / 1e9)} GFLOP in all")
 
 
-def _costs(measured: Mapping[Gemm, Result]) -> str:
-    seconds = {gemm: gemm.count * result.seconds for gemm, result in measured.items() if result.seconds}
-    total, rows = sum(seconds.values()), []
-    for gemm in sorted(seconds, key=seconds.__getitem__, reverse=True):
-        roofline = measured[gemm].roofline
-        share = [f"{roofline['share']:.0%}", roofline["bound"]] if roofline else ["", ""]
-        times = [
-            tables.duration(seconds[gemm]),
-            f"{seconds[gemm] / total:.1%}",
-            tables.rate(gemm.flops / seconds[gemm]),
-        ]
-        rows.append([gemm.name, _shape(gemm), str(gemm.count), *times, *share])
-    titles = ["GEMM", ">m x k x n", ">calls", ">time", ">of all", ">rate", ">of roofline", "bound by"]
-    lines, left_out = [tables.table_text(titles, rows)], [gemm for gemm in measured if gemm not in seconds]
-    if seconds:
-        rate = tables.rate(sum(gemm.flops for gemm in seconds) / total)
+def _costs(measured: Measured) -> str:
+    timed = [(gemm, result, gemm.count * result.seconds) for gemm, result in measured if result.seconds]
+    total, rows = sum(seconds for _, _, seconds in timed), []
+    for gemm, result, seconds in sorted(timed, key=lambda row: -row[2]):
+        share = [f"{result.roofline['share']:.0%}", result.roofline["bound"]] if result.roofline else ["", ""]
+        times = [tables.duration(seconds), f"{seconds / total:.1%}", tables.rate(gemm.flops / seconds)]
+        rows.append((gemm, [*times, *share]))
+    lines = [_table([">time", ">of all", ">rate", ">of roofline", "bound by"], rows)]
+    left_out = [(gemm, result) for gemm, result in measured if not result.seconds]
+    if timed:
+        rate = tables.rate(sum(gemm.flops for gemm, _, _ in timed) / total)
         lines.append(f"{'The measured' if left_out else 'All'} GEMMs take {tables.duration(total)}, at {rate}.")
     if left_out:
-        share_left = sum(gemm.flops for gemm in left_out) / sum(gemm.flops for gemm in measured)
+        share_left = sum(gemm.flops for gemm, _ in left_out) / sum(gemm.flops for gemm, _ in measured)
         lines.append(f"The total is incomplete. These, with {share_left:.1%} of the FLOPs, were not measured:")
-        lines += [f"  {g.name}, {_shape(g)}: {measured[g].status}: {measured[g].reason}" for g in left_out]
+        lines += [f"  {gemm.name}, {gemm.sizes}: {result.status}: {result.reason}" for gemm, result in left_out]
     return "\n".join(lines) + "\n"
 
 
-def _tried(task: Task, traced: Traced, measured: Mapping[Gemm, Result]) -> Iterator[dict[str, Any]]:
-    seconds = {gemm: result.seconds for gemm, result in measured.items() if result.seconds}
-    plans = [(variant, advice.changed_pairs(traced.gemms, variant.gemms)) for variant in traced.variants]
-    plans = [(variant, pairs) for variant, pairs in plans if pairs and all(old in seconds for old, _ in pairs)]
-    distinct = list(
-        dict.fromkeys((_case(task, old), _case(task, now)) for _, pairs in plans for old, now in pairs or [])
-    )
-    console.say(f"Trying {len(plans)} nearby size(s), each in turns with the present one")
-    verdicts = dict(zip(distinct, pairing.compare_cases(task, distinct, THRESHOLD, MAX_PAIRS), strict=True))
-    for variant, pairs in plans:
-        compared = [(old, verdicts[_case(task, old), _case(task, now)]) for old, now in pairs or []]
-        about = {"what": variant.what, "change": variant.change}
-        if failed := next((verdict for _, verdict in compared if not verdict.ratio), None):
+def _tried(task: Task, changes: Sequence[advice.Change], seconds: Mapping[Gemm, float]) -> Iterator[dict[str, Any]]:
+    """Measure each change in turns with the present GEMMs, and yield what it saves."""
+    changes = [change for change in changes if all(gemm in seconds for gemm in change.replaced)]
+    if not changes:
+        return
+    console.say(f"Trying {len(changes)} change(s), each in turns with the present GEMMs")
+    # A new size that looks no quicker is given up early. A fused GEMM can pay though it is slower than each member.
+    timed = _paired(task, [pair for change in changes for pair in change.resized], gains_only=True)
+    timed |= _paired(task, [pair for change in changes for pair in change.fused_pairs], gains_only=False)
+    for change in changes:
+        verdicts = {pair: timed[pair] for pair in (*change.resized, *change.fused_pairs)}
+        about = {"what": change.what, "change": change.description}
+        if failed := next((verdict for verdict in verdicts.values() if not verdict.ratio), None):
             yield {**about, "advised": False, "gain": None, "low": None, "high": None, "reason": failed.reason}
             continue
-        ratios = [(old, Interval(v.ratio, v.low or 0.0, v.high or math.inf)) for old, v in compared if v.ratio]
-        gain = advice.gain(ratios, seconds)
+        gain = advice.gain(change.ratios({pair: _interval(verdict) for pair, verdict in verdicts.items()}), seconds)
         ends = {
             name: value if math.isfinite(value) else None for name, value in (("low", gain.low), ("high", gain.high))
         }
         yield {**about, "advised": gain.confirmed, "gain": gain.share, **ends, "reason": None}
+
+
+def _paired(task: Task, pairs: Sequence[advice.Pair], *, gains_only: bool) -> dict[advice.Pair, Verdict]:
+    if not pairs:
+        return {}
+    cases = _cases(task, [gemm for pair in pairs for gemm in pair])
+    distinct = list(dict.fromkeys((cases[base], cases[new]) for base, new in pairs))
+    verdicts = pairing.compare_cases(task, distinct, THRESHOLD, MAX_PAIRS, gains_only=gains_only)
+    return {(base, new): verdicts[distinct.index((cases[base], cases[new]))] for base, new in pairs}
+
+
+def _interval(verdict: Verdict) -> Interval:
+    assert verdict.ratio
+    return Interval(verdict.ratio, verdict.low or 0.0, verdict.high or math.inf)
 
 
 def _advice(tried: Sequence[dict[str, Any]]) -> str:
@@ -171,12 +245,14 @@ def _advice(tried: Sequence[dict[str, Any]]) -> str:
             return [one["what"], one["change"], f"{one['gain']:+.1%}", f"confirmed: at least {one['low']:+.1%}"]
         return [one["what"], one["change"], f"{one['gain']:+.1%}", "within the noise" if one["gain"] > 0 else "no gain"]
 
-    best = {one["what"]: one for one in sorted((one for one in tried if one["advised"]), key=lambda one: one["gain"])}
+    # The sizes of one kind are alternatives, of which the best is advised. Fusions can all be made together.
+    advised = sorted((one for one in tried if one["advised"]), key=lambda one: one["gain"])
+    best = {one["change"] if one["what"] == advice.FUSION else one["what"]: one for one in advised}
     lines = [
         f"Advice: change {one['change']}, to save {one['gain']:.1%} of the GEMM time. {CAVEATS[one['what']]}"
         for one in sorted(best.values(), key=lambda one: -one["gain"])
     ]
-    table = tables.table_text(["nearby size", "in the config", ">time saved", "paired measurement"], map(row, tried))
+    table = tables.table_text(["what", "change", ">time saved", "paired measurement"], map(row, tried))
     return "\n".join(
         ["", table, *(lines or ["Advice: keep these sizes; no nearby one was confirmed as quicker here."])]
     )
@@ -186,4 +262,5 @@ CAVEATS = {
     "vocabulary": "Existing weights can be padded; mask the new logits.",
     "MLP width": "Existing weights can be padded with zeros.",
     "head size": "This is a different model, so it is a choice to make before training.",
+    advice.FUSION: "Existing weights can be concatenated; split the output.",
 }

@@ -11,7 +11,7 @@ from flopline.devices.hardware import Hardware, label
 
 ROOT = Path("/")
 
-# No core reaches these rates. They assume 6.5 GHz and four 512-bit FMA units, or two AMX units for 16-bit types.
+# No core reaches these rates. They assume 6.5 GHz and four 512-bit FMA units, or two AMX units for narrower types.
 CORE_PEAKS = {
     name: 6.5e9 * flops_per_cycle
     for name, flops_per_cycle in {
@@ -20,6 +20,7 @@ CORE_PEAKS = {
         "float16": 2048,
         "bfloat16": 2048,
         "float8": 4096,
+        "int8": 4096,
     }.items()
 }
 

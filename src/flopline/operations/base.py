@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -83,6 +83,11 @@ class Case(ABC):
     def labels(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def workloads(self) -> Mapping[str, int]:
+        """For each workload that this case is a part of, how often that workload calls it."""
+        return {}
+
     def neighbours(self, step: int) -> Iterable["Case"]:
         """List the cases that a search tries after this one. They come closer with each step."""
         return ()
@@ -119,13 +124,26 @@ class FamilySettings(Schema):
 
 
 def select_cases(settings: FamilySettings, data: Path, only: str | None = None) -> list[Case]:
-    """Return the distinct cases that are named `only`, or else whose names contain it. * and ? are wildcards."""
+    """Return the distinct cases that `only` keeps. It is one pattern, or a list of them such as [qkv,head]."""
     cases = list(islice(settings.expand(data), MAX_CASES + 1))
     if len(cases) > MAX_CASES:
         raise BadInput(f"the settings give more than {MAX_CASES:,} cases; split them over several runs")
-    distinct = dict.fromkeys(cases)
-    exact = [case for case in distinct if case.name == only]
-    return exact or [case for case in distinct if not only or only in case.name or fnmatchcase(case.name, f"*{only}*")]
+    distinct = list(dict.fromkeys(cases))
+    if not only:
+        return distinct
+    names, patterns = {case.name for case in distinct}, [only]
+    if only.startswith("[") and only.endswith("]") and only not in names:
+        patterns = [pattern.strip().strip("'\"") for pattern in only[1:-1].split(",")]
+    kept = {name for pattern in patterns if pattern for name in _matching(names, pattern)}
+    return [case for case in distinct if case.name in kept]
+
+
+def _matching(names: set[str], pattern: str) -> list[str]:
+    """Return the name that equals the pattern, or else those that contain it. Only * and ? are wildcards."""
+    if pattern in names:
+        return [pattern]
+    literal_brackets = pattern.replace("[", "[[]")
+    return [name for name in names if fnmatchcase(name, f"*{literal_brackets}*")]
 
 
 def written_as(*names: str) -> BeforeValidator:

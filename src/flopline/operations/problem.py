@@ -14,6 +14,8 @@ from flopline.dtypes import DTYPES
 from flopline.errors import WrongOutput
 
 BLOCK_ELEMENTS = 2**20  # A family's float64 reference is computed in blocks of at most this size.
+# Values of one byte are drawn with this standard deviation, so that they use their type's range as quantised ones do.
+EIGHT_BIT_DEVIATION = 40.0
 
 Block = tuple[Tensor, Tensor]  # The output minus the reference, and the reference, both in float64.
 
@@ -59,9 +61,12 @@ class Problem(ABC):
     def _draw(self, tensor: Tensor, name: str) -> Tensor:
         generator = torch.Generator(self.device).manual_seed(zlib.crc32(name.encode()))
         # Values are drawn in float32 at least, because torch's CPU generator is several times slower in 16-bit types.
-        wide = torch.promote_types(tensor.dtype, torch.float32)
+        wide = torch.float64 if tensor.dtype == torch.float64 else torch.float32
         for piece in tensor.view(-1).split(BLOCK_ELEMENTS):
-            piece.copy_(torch.randn(piece.shape, dtype=wide, device=self.device, generator=generator))
+            values = torch.randn(piece.shape, dtype=wide, device=self.device, generator=generator)
+            if tensor.element_size() == 1:
+                values.mul_(EIGHT_BIT_DEVIATION).clamp_(-127, 127)
+            piece.copy_(values if tensor.is_floating_point() else values.round_())
         return tensor
 
     @abstractmethod

@@ -1,1 +1,1 @@
-"""GEMM shapes from users' files and from models' configs."""
+"""Workloads: GEMM shapes with their counts, from files, running programs and models' configs, and their totals."""

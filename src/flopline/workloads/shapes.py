@@ -1,14 +1,16 @@
 """A GEMM's shape as a user gives it, and the settings that name a model's GEMMs."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from flopline.dtypes import DTYPES
-from flopline.schema import Schema, Size, Text, dtype_among
+from flopline.dtypes import DTYPES, EIGHT_BIT
+from flopline.schema import Schema, Size, Text, dtype_among, validate
 
 Form = Literal["mm", "linear", "concat", "bmm"]
 Layout = Literal["nn", "nt", "tn", "tt"]  # One letter for each operand: n is row-major, and t is a transposed view.
 Fill = Literal["normal", "zeros"]
-DType = Annotated[str, dtype_among(*DTYPES)]
+GEMM_TYPES = (*DTYPES, *EIGHT_BIT)
+DType = Annotated[str, dtype_among(*GEMM_TYPES)]
 
 
 class Shape(Schema):
@@ -21,6 +23,40 @@ class Shape(Schema):
     dtype: DType | None = None
     fill: Fill | None = None
     name: Text | None = None
+    count: Size | None = None  # How often the workload calls this GEMM.
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A GEMM that a model or a program runs `count` times."""
+
+    name: str
+    batch: int
+    m: int
+    k: int
+    n: int
+    count: int
+    layout: str
+    dtype: str | None = None  # None leaves the type to the settings.
+
+    @property
+    def flops(self) -> int:
+        """The FLOPs of all calls of this GEMM."""
+        return 2 * self.count * self.batch * self.m * self.k * self.n
+
+    @property
+    def sizes(self) -> str:
+        product = f"{self.m} x {self.k} x {self.n}"
+        return f"{self.batch} of {product}" if self.batch > 1 else product
+
+    def shape(self) -> Shape:
+        return validate(Shape, dict(vars(self)), self.name)
+
+
+@dataclass(frozen=True)
+class ShapeFile:
+    shapes: list[Shape]
+    notes: list[str]  # These tell the user how the file was understood.
 
 
 class ModelSettings(Schema):
@@ -29,3 +65,4 @@ class ModelSettings(Schema):
     seq: Size | None = None
     phase: Literal["prefill", "decode", "train"] = "prefill"
     tp: Size = 1
+    serving: bool = False

@@ -5,13 +5,12 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
-from typing import Any
 
 from flopline.errors import BadInput
 
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 256 * 2**20
 HEADER_WITHIN = 100  # The header must be within this many lines of the top.
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 DELIMITERS = ",;\t|"
@@ -19,12 +18,18 @@ DELIMITERS = ",;\t|"
 
 @dataclass(frozen=True)
 class Row:
-    place: str  # This names the file and the line.
-    cells: dict[str, str]  # This holds the requested columns that are not empty.
-    delimiter: str
+    path: Path
+    line: int
+    cells: dict[str, str]  # The keys are the columns' titles, as the file spells them.
+    delimiter: str = ","
 
     def refuse(self, problem: str) -> BadInput:
-        return BadInput(f"{self.place}: {problem}")
+        return BadInput(f"{self.path}, line {self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        if "\ufffd" in self.cells[column]:
+            raise self.refuse(f"{column} is not text in UTF-8; save the file as 'CSV UTF-8'")
+        return self.cells[column]
 
     def whole(self, column: str) -> int:
         text = self.cells[column].removeprefix("'").removeprefix("+")
@@ -53,67 +58,107 @@ class Row:
             raise self.refuse(f"{column} should be a number, not '{self.cells[column][:40]}'") from None
 
 
-def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """Yield the rows below the first line that names the required columns, in any order and letter case."""
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    notes: list[str]
+
+
+def read_text(path: Path) -> str:
     if not path.is_file():
         raise BadInput(f"{path} is not a file")
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    try:
-        skipped, delimiter = _find_header(text, required, path)
-        lines = islice(io.StringIO(text), skipped, None)
-        yield from _rows(
-            csv.reader(lines, delimiter=delimiter, skipinitialspace=True), path, skipped, required, optional
-        )
-    except csv.Error as error:
-        raise BadInput(f"{path} is not a table: {error}") from None
+    return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def _names(cells: Sequence[str]) -> list[str]:
-    return [cell.strip().strip("#").strip().lower() for cell in cells]
+def plain_name(title: str) -> str:
+    """Reduce a column's title to lower case, with underscores between its words."""
+    return "_".join(re.findall(r"[^\W_]+", title.lower()))
 
 
-def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[int, str]:
-    nearest: set[str] = set()
-    for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN)):
-        for delimiter in DELIMITERS:
-            found = set(required) & set(
-                _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            )
-            if len(found) == len(required):
-                return number, delimiter
-            nearest = max(nearest, found, key=len)
-    if "\0" in text:
-        raise BadInput(f"{path} is not text in UTF-8; save it as 'CSV UTF-8'")
-    missing = ", ".join(name for name in required if name not in nearest)
-    raise BadInput(f"{path}: no line names the columns {', '.join(required)}; missing: {missing}")
+def parse_table(text: str, path: Path, required: Sequence[str], known: str, max_rows: int) -> Table:
+    """Read the rows below the line that names the required columns, in any order and letter case.
 
-
-def _rows(reader: Any, path: Path, skipped: int, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    header = _names(next(reader))
-    for name in (*required, *optional):
-        if header.count(name) > 1:
+    `known` is a pattern for the plain names of the columns that the caller reads, none of which may occur twice.
+    """
+    skipped, delimiter = _find_header(text, required, path)
+    records = _records(text, skipped, delimiter, path, len(required))
+    _, header = next(records)
+    titles, names = _titles(header), [plain_name(cell) for cell in header]
+    for name in names:
+        if names.count(name) > 1 and re.fullmatch(known, name):
             raise BadInput(f"{path}, line {skipped + 1}: two columns are named {name}")
-    for given in reader:
-        cells = [cell.strip() for cell in given]
-        wanted = {
-            name: cell for name, cell in zip(header, cells, strict=False) if cell and name in (*required, *optional)
-        }
-        row = Row(f"{path}, line {skipped + reader.line_num}", wanted, reader.dialect.delimiter)
-        is_comment = (
-            bool(cells) and cells[0].startswith("#") and not all(wanted.get(n, "")[:1].isdigit() for n in required)
-        )
-        if not any(cells) or is_comment or _names(cells) == header:
+    rows: list[Row] = []
+    commented = []
+    for line, cells in records:
+        if not any(cells) or [plain_name(cell) for cell in cells[: len(names)]] == names:
             continue
-        if any(cells[len(header) :]):
+        # Below a column that is titled #, a cell such as #1 numbers its row and is no comment.
+        if cells[0].startswith("#") and not (header[0] == "#" and cells[0][1:].isdecimal()):
+            if _looks_like_data(cells, len(required) - 1):
+                commented.append(line)
+            continue
+        row = Row(path, line, dict(zip(titles, cells + [""] * len(titles), strict=False)), delimiter)
+        if any(cells[len(titles) :]):
             raise row.refuse("it has more cells than the header; is a separator used inside a number or a name?")
         if TOTAL.fullmatch(cells[0]):
             raise row.refuse(f"'{cells[0]}' looks like a row of totals; delete it, or give it another name")
         for name in required:
-            if name not in wanted:
+            if not row.cells[titles[names.index(name)]]:
                 raise row.refuse(f"{name} is empty")
-        for name, cell in wanted.items():
-            if "\ufffd" in cell:
-                raise row.refuse(f"{name} is not text in UTF-8; save the file as 'CSV UTF-8'")
-        yield row
+        rows.append(row)
+        if len(rows) > max_rows:
+            raise BadInput(f"{path} has more than {max_rows:,} rows; split it")
+    note = f"Skipped {len(commented):,} row(s) that start with #, the first on line {min(commented, default=0)}."
+    return Table(rows, [note] if commented else [])
+
+
+def _titles(header: Sequence[str]) -> list[str]:
+    """Give every column a title of its own. One whose title is empty or repeated is named by its position."""
+    titles: list[str] = []
+    for number, cell in enumerate(header, 1):
+        title = cell.removeprefix("#").strip()
+        titles.append(title if title and title not in titles else f"{title or 'column'} {number}")
+    return titles
+
+
+def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[int, str]:
+    """Return the number of lines above the header, and the delimiter.
+
+    A header may be commented out, or be aligned with spaces. Such a line counts only if there is no plainer one.
+    """
+    if "\0" in text[:100]:
+        raise BadInput(f"{path} is not text in UTF-8; save it as 'CSV UTF-8'")
+    lines = sorted(enumerate(islice(io.StringIO(text), HEADER_WITHIN)), key=lambda pair: pair[1].startswith("#"))
+    nearest: set[str] = set()
+    for (number, line), delimiter in [*product(lines, DELIMITERS), *product(lines, " ")]:
+        if delimiter == " " and any(other in line for other in DELIMITERS):
+            continue
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+        found = set(required) & set(map(plain_name, cells))
+        if len(found) == len(required):
+            return number, delimiter
+        nearest = max(nearest, found, key=len)
+    missing = ", ".join(name for name in required if name not in nearest)
+    raise BadInput(f"{path}: no line names the columns {', '.join(required)}; missing: {missing}")
+
+
+def _records(text: str, skipped: int, delimiter: str, path: Path, numbers: int) -> Iterator[tuple[int, list[str]]]:
+    """Yield each record's first line and its cells. A row of data has at least `numbers` numbers."""
+    reader = csv.reader(islice(io.StringIO(text), skipped, None), delimiter=delimiter, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            # A quoted cell may hold several lines of text. If one of them is a row, the quote was left open.
+            inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
+            if any(_looks_like_data(inner.split(delimiter), numbers) for inner in inner_lines):
+                raise BadInput(f'{path}, line {line}: a quote (") is not closed, so the next rows would be lost')
+            yield line, [cell.strip() for cell in cells]
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {line}: this is not a table, or a quote is not closed ({error})") from None
+
+
+def _looks_like_data(cells: Sequence[str], numbers: int) -> bool:
+    return sum(cell.strip(' "')[:1].isdigit() for cell in cells) >= numbers

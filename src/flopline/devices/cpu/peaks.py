@@ -64,6 +64,7 @@ def measure(threads: int, cache_bytes: int) -> Ceilings:
         # Any CPU can widen the operands to float32. One with 16-bit instructions may be faster, by an unknown factor.
         rates[narrow] = max(rates["float32"], _library_rate(narrow) if loops.has_16_bit_arithmetic() else 0.0)
     rates["float8"] = max(rates.values())
+    rates["int8"] = max(rates["float32"], _library_rate("int8"))
     if not loops.has_16_bit_arithmetic():
         limits |= dict.fromkeys(("float16", "bfloat16", "float8"), limits["float32"])
     return Ceilings(rates, found.bandwidths, found.call_seconds, limits)
@@ -93,7 +94,10 @@ def _one_pass(pinned: PinnedThreads, addresses: list[int], sizes: list[int]) -> 
 def _library_rate(dtype: str) -> float:
     def seconds(side: int, tries: int) -> float:
         operand = torch.randn(side, side).to(getattr(torch, dtype))
-        return min(timeit.repeat(partial(torch.nn.functional.linear, operand, operand), number=1, repeat=tries))
+        call = partial(torch.nn.functional.linear, operand, operand)
+        if dtype == "int8":
+            call = partial(torch._int_mm, operand, operand.T)
+        return min(timeit.repeat(call, number=1, repeat=tries))
 
     # Without native instructions for this type, a large product would take seconds.
     side = LIBRARY_SIDE if seconds(LIBRARY_SIDE // 4, 3) < 0.002 else LIBRARY_SIDE // 4

@@ -1,7 +1,8 @@
 """The gemm family's settings, sweeps and cases, with their FLOP and byte counts. A shape is (m, k) @ (k, n)."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from flopline.dtypes import DTYPES
+from flopline.dtypes import DTYPES, EIGHT_BIT
 from flopline.errors import BadInput
 from flopline.operations.base import Case, FamilySettings, Kind, Point, written_as
 from flopline.schema import MAX_SIZE, Count, Many, Schema, Size, Text
@@ -30,6 +31,11 @@ class GemmCase(Case):
     fill: str
     title: str | None = field(default=None, compare=False)  # This is the user's name for the case.
     searched: bool = field(default=False, compare=False)
+    counts: Mapping[str, int] = field(default_factory=dict, compare=False)
+
+    @property
+    def workloads(self) -> Mapping[str, int]:
+        return self.counts
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -41,7 +47,7 @@ class GemmCase(Case):
             size: dict[str, Any] = {
                 side: max(1, round(getattr(self, side) * scale / SEARCH_MULTIPLE)) * SEARCH_MULTIPLE
             }
-            yield replace(self, sweep=None, title=None, **size)
+            yield replace(self, sweep=None, title=None, counts={}, **size)
 
     @property
     def name(self) -> str:
@@ -61,8 +67,11 @@ class GemmCase(Case):
     @property
     def bytes(self) -> int:
         right_operands = self.batch if self.form == "bmm" else 1
-        elements = self.batch * self.m * (self.k + self.n) + right_operands * self.k * self.n
-        return elements * DTYPES[self.dtype].bytes
+        operands = self.batch * self.m * self.k + right_operands * self.k * self.n
+        output = self.batch * self.m * self.n
+        if self.dtype in EIGHT_BIT:
+            return operands + output * EIGHT_BIT[self.dtype].output_bytes
+        return (operands + output) * DTYPES[self.dtype].bytes
 
 
 def _extent(value: Any) -> str:
@@ -119,6 +128,8 @@ class Settings(FamilySettings):
     k: Size | None = None
     n: Size | None = None
     file: Text | None = None
+    ignore: Many[Text] | None = None  # The columns of `file` that are not read, and in which its rows may differ.
+    workload: Text | None = None  # The name under which shapes with counts are added up. By default it is the file's.
     model: ModelSettings | None = None
     search: Annotated[Count, Field(le=20)] = 0
     sweeps: dict[str, Sweep] = Field(default_factory=dict)
@@ -142,16 +153,10 @@ class Settings(FamilySettings):
 
     def expand(self, data: Path) -> Iterator[GemmCase]:
         if self.cases:
+            counts = self._counts(self.cases)
             for shape in self.cases:
-                yield from self._variants(
-                    [shape.m, shape.k, shape.n],
-                    [shape.batch or self.batch],
-                    [shape.form] if shape.form else self.form,
-                    [shape.layout] if shape.layout else self.layout,
-                    [shape.dtype] if shape.dtype else self.dtype,
-                    title=shape.name,
-                    fill=shape.fill,
-                )
+                for case in self.cases_of(shape):
+                    yield replace(case, counts=dict(counts[case])) if counts else case
         elif self.m and self.k and self.n:
             yield from self._variants([self.m, self.k, self.n], [self.batch], self.form, self.layout, self.dtype)
         else:
@@ -165,6 +170,35 @@ class Settings(FamilySettings):
                         self.dtype or sweep.dtype,
                         Point(name, x),
                     )
+
+    def cases_of(self, shape: Shape) -> Iterator[GemmCase]:
+        """Yield a listed shape's cases. The settings fill in what it leaves open, with one case for each value."""
+        return self._variants(
+            [shape.m, shape.k, shape.n],
+            [shape.batch or self.batch],
+            [shape.form] if shape.form else self.form,
+            [shape.layout] if shape.layout else self.layout,
+            [shape.dtype] if shape.dtype else self.dtype,
+            title=shape.name,
+            fill=shape.fill,
+        )
+
+    def _counts(self, shapes: tuple[Shape, ...]) -> dict[GemmCase, Counter[str]]:
+        """Count how often each workload calls each case. If no shape has a count, there is no workload.
+
+        Several types, forms or layouts in the settings are alternatives, so each makes a workload of its own.
+        """
+        counts: dict[GemmCase, Counter[str]] = defaultdict(Counter)
+        if not any(shape.count for shape in shapes):
+            return counts
+        lists = {key: list(dict.fromkeys(getattr(self, key) or ())) for key in ("dtype", "form", "layout")}
+        alternatives = {key: values for key, values in lists.items() if len(values) > 1}
+        for values in product(*alternatives.values()):
+            chosen = self.model_copy(update={key: (value,) for key, value in zip(alternatives, values, strict=True)})
+            name = ", ".join([self.workload or "the cases", *values])
+            for shape in shapes:
+                counts[next(chosen.cases_of(shape))][name] += shape.count or 1
+        return counts
 
     def _variants(
         self,

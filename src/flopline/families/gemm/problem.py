@@ -8,17 +8,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flopline.dtypes import EIGHT_BIT
 from flopline.families.gemm.cases import GemmCase
 from flopline.operations import problem
 from flopline.operations.problem import BLOCK_ELEMENTS, Block, Part, against, expect, spans
 
 TILE = math.isqrt(BLOCK_ELEMENTS)
+# The scales of float8 operands. They differ, and neither is a power of two, so a kernel cannot pass without both.
+FLOAT8_SCALES = {"scale_a": 0.02, "scale_b": 0.03}
 
 
 class Problem(problem.Problem):
     def __init__(self, case: GemmCase, device: torch.device) -> None:
         super().__init__(device)
         self.case = case
+        if eight_bit := EIGHT_BIT.get(case.dtype):
+            self.operand_type, self.output_type = getattr(torch, eight_bit.storage), getattr(torch, eight_bit.output)
+        else:
+            self.operand_type = self.output_type = problem.torch_dtype(case.dtype)
+        self.scale = 1.0
+        if case.dtype == "float8":
+            self.keywords = {name: torch.tensor(scale, device=device) for name, scale in FLOAT8_SCALES.items()}
+            reason = "a float8 kernel must take the keywords scale_a and scale_b, and multiply its output by both"
+            self.required_keywords = dict.fromkeys(FLOAT8_SCALES, reason)
+            self.scale = math.prod(FLOAT8_SCALES.values())
         rows: tuple[int, ...] = (case.batch * case.m,)
         if case.form == "bmm" or (case.form == "linear" and case.batch > 1):
             rows = (case.batch, case.m)
@@ -29,14 +42,18 @@ class Problem(problem.Problem):
 
     def _operand(self, name: str, shape: tuple[int, ...], layout: str) -> Tensor:
         stored = (*shape[:-2], shape[-1], shape[-2]) if layout == "t" else shape
-        values = self.normal(name, stored, problem.torch_dtype(self.case.dtype))
+        values = self.normal(name, stored, self.operand_type)
         if self.case.fill == "zeros":
             values.zero_()
         return values.mT if layout == "t" else values
 
     def parts(self, output: Any) -> Iterator[Part]:
-        out = expect(output, (*self.a.shape[:-1], self.case.n), self.a.dtype)
-        limit = problem.sum_limit(self.case.dtype, self.case.k)
+        out = expect(output, (*self.a.shape[:-1], self.case.n), self.output_type)
+        if self.case.dtype == "int8":
+            limit = 0.0  # Sums of integers are exact, in int32 and in the float64 reference alike.
+        else:
+            # Products of float8 values are exact in float32, so only the sum and the bfloat16 output are rounded.
+            limit = problem.sum_limit("bfloat16" if self.case.dtype == "float8" else self.case.dtype, self.case.k)
         yield Part("output", self._blocks(out), limit, math.sqrt(self.case.k))
 
     def _blocks(self, out: Tensor) -> Iterator[Block]:
@@ -51,4 +68,4 @@ class Problem(problem.Problem):
             reference = a[some, rows, first].double() @ b[some, first, cols].double()
             for terms in rest:
                 reference.baddbmm_(a[some, rows, terms].double(), b[some, terms, cols].double())
-            yield against(out[some, rows, cols], reference)
+            yield against(out[some, rows, cols], reference.mul_(self.scale))

@@ -1,13 +1,46 @@
-"""Estimates how much time a change of size would save over all of a model's GEMMs, from times and paired ratios."""
+"""Estimates how much time a change to a model would save over all its GEMMs, from times and paired ratios."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flopline.results.verdicts import Interval
-from flopline.workloads.models.spec import Gemm
+from flopline.workloads.models.fusion import Fusion, fusions, with_gradients
+from flopline.workloads.models.spec import Traced
+from flopline.workloads.shapes import Gemm
 
 MIN_GAIN = 0.005
+FUSION = "fusion"
+
+Pair = tuple[Gemm, Gemm]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A change to a model that may save time. It gives GEMMs other sizes, or fuses several into one."""
+
+    what: str
+    description: str
+    resized: Sequence[Pair] = ()
+    fused: Sequence[Fusion] = ()
+
+    @property
+    def replaced(self) -> list[Gemm]:
+        return [*(old for old, _ in self.resized), *(member for fusion in self.fused for member in fusion.members)]
+
+    @property
+    def fused_pairs(self) -> list[Pair]:
+        """Each fused GEMM as the base of a paired measurement, with each of its members as the new side."""
+        return [(fusion.fused, member) for fusion in self.fused for member in fusion.members]
+
+    def ratios(self, timed: Mapping[Pair, Interval]) -> list[tuple[Gemm, Interval]]:
+        """Return each replaced GEMM with the factor by which its time changes."""
+        ratios = [(old, timed[old, new]) for old, new in self.resized]
+        for fusion in self.fused:
+            ratio = _fused_ratio([timed[fusion.fused, member] for member in fusion.members])
+            ratios += [(member, ratio) for member in fusion.members]
+        return ratios
 
 
 @dataclass(frozen=True)
@@ -23,7 +56,20 @@ class Gain:
         return self.low > 0 and self.share >= MIN_GAIN
 
 
-def changed_pairs(gemms: Sequence[Gemm], others: Sequence[Gemm]) -> list[tuple[Gemm, Gemm]] | None:
+def changes(traced: Traced, *, trains: bool) -> list[Change]:
+    """List the nearby sizes and the fusions that are worth timing."""
+    found = [
+        Change(variant.what, variant.change, resized=pairs)
+        for variant in traced.variants
+        if (pairs := changed_pairs(traced.gemms, variant.gemms))
+    ]
+    for description, forward in fusions(traced.gemms).items():
+        fused = [one for fusion in forward for one in with_gradients(fusion)] if trains else forward
+        found.append(Change(FUSION, description, fused=fused))
+    return found
+
+
+def changed_pairs(gemms: Sequence[Gemm], others: Sequence[Gemm]) -> list[Pair] | None:
     """Pair each GEMM that changes with what it becomes. Return None if the two models do not correspond."""
     roles: list[dict[str, list[Gemm]]] = [defaultdict(list), defaultdict(list)]
     for role, side in zip(roles, (gemms, others), strict=True):
@@ -35,6 +81,16 @@ def changed_pairs(gemms: Sequence[Gemm], others: Sequence[Gemm]) -> list[tuple[G
     return [
         (old, new) for name, own in roles[0].items() for old, new in zip(own, roles[1][name], strict=True) if old != new
     ]
+
+
+def _fused_ratio(separate_over_fused: Sequence[Interval]) -> Interval:
+    """Return a fused GEMM's time over that of all its members, given each member's time over the fused one's."""
+
+    def inverse_sum(end: str) -> float:
+        total = sum(getattr(ratio, end) for ratio in separate_over_fused)
+        return 1 / total if total else math.inf
+
+    return Interval(inverse_sum("ratio"), inverse_sum("high"), inverse_sum("low"))
 
 
 def gain(ratios: Sequence[tuple[Gemm, Interval]], seconds: Mapping[Gemm, float]) -> Gain:

@@ -13,10 +13,12 @@ import transformers
 
 from flopline.errors import BadInput
 from flopline.workloads.models import config as configs
-from flopline.workloads.models import nearby
-from flopline.workloads.models.record import Layout, Recorder, with_backward
-from flopline.workloads.models.spec import Gemm, Traced, Variant
-from flopline.workloads.shapes import ModelSettings
+from flopline.workloads.models import nearby, serving
+from flopline.workloads.models.backward import with_backward
+from flopline.workloads.models.forward import Layout, Recorder
+from flopline.workloads.models.quantization import Quantization, read_quantization
+from flopline.workloads.models.spec import Traced, Variant
+from flopline.workloads.shapes import Gemm, ModelSettings
 
 USUAL_SEQ = 512
 # The name depends on the model and on the version of transformers.
@@ -47,18 +49,26 @@ def main() -> None:
 
 
 def _traced(settings: ModelSettings, file: str | None, with_variants: bool) -> Traced:
+    if settings.serving and settings.phase == "train":
+        raise BadInput("serving is inference, so it has no train phase; use prefill or decode")
     fields, notes = configs.load(settings.config, file)
     config = configs.make(fields)
     has_experts, nested = configs.check_experts(fields), bool(notes)
     longest = configs.size(config, "max_position_embeddings") or USUAL_SEQ
     seq = settings.seq or min(USUAL_SEQ, longest)
-    model, gemms, more = _run(config, settings, seq, nested)
+    quantization = read_quantization(fields.get("quantization_config"))
+    if quantization and not settings.serving:
+        notes.append(f"Its quantization_config ({quantization.title}) is ignored; --serving applies it.")
+        quantization = None
+    elif quantization:
+        notes.append(f"Its layers' weights are quantised to {quantization.title}.")
+    model, gemms, more = _run(config, settings, seq, nested, quantization)
     if has_experts and not any("expert" in gemm.name or "moe" in gemm.name for gemm in gemms):
         raise BadInput("the config has experts, but the model that transformers builds from it runs none")
     variants = []
     for what, change in nearby.changes(config, settings.tp) if with_variants else ():
         with suppress(Exception):  # Skip any size that this architecture does not allow.
-            _, changed, _ = _run(configs.make({**fields, **change}), settings, seq, nested)
+            _, changed, _ = _run(configs.make({**fields, **change}), settings, seq, nested, quantization)
             words = ", ".join(
                 f"{name} {configs.size(config, name) or 'unset'} -> {size}" for name, size in change.items()
             )
@@ -84,14 +94,17 @@ def _build(config: Any) -> Any:
     return model
 
 
-def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tuple[Any, list[Gemm], list[str]]:
+def _run(
+    config: Any, settings: ModelSettings, seq: int, needs_head: bool, quantization: Quantization | None
+) -> tuple[Any, list[Gemm], list[str]]:
     heads = configs.size(config, "num_attention_heads") or settings.tp
     if heads % settings.tp:
         raise BadInput(f"its {heads} attention heads cannot be split over {settings.tp} devices")
     head_size = configs.size(config, "head_dim") or getattr(config, "hidden_size", 0) // heads
     vocabulary, key_heads = getattr(config, "vocab_size", 0), configs.size(config, "num_key_value_heads") or heads
     model, chosen = _build(config), configs.size(config, "num_experts_per_tok") or 1
-    recorder = Recorder(model, Layout(settings.tp, vocabulary, key_heads * head_size, head_size, chosen))
+    layout = Layout(settings.tp, vocabulary, key_heads * head_size, head_size, chosen)
+    recorder = Recorder(model, layout, quantization.weight_type if quantization else lambda _: None)
     decoding = settings.phase == "decode"
     errors = []
     for mask in MASKS:
@@ -116,7 +129,33 @@ def _run(config: Any, settings: ModelSettings, seq: int, needs_head: bool) -> tu
     if not gemms:
         raise BadInput("the model multiplies no matrices")
     notes = ["Its convolutions are not counted."] if recorder.convolutions else []
-    return model, with_backward(gemms) if settings.phase == "train" else gemms, notes
+    if settings.phase == "train":
+        return model, with_backward(gemms), notes
+    served, changes = serving.as_served(gemms, _architecture(config, settings, needs_head or model.can_generate()))
+    if settings.serving:
+        notes.append(f"As inference engines run it: {'; '.join(changes) or 'no shape differs'}.")
+        return model, served, notes
+    if changes:
+        notes.append(f"Inference engines run other shapes, which --serving lists: {'; '.join(changes)}.")
+    return model, gemms, notes
+
+
+def _architecture(config: Any, settings: ModelSettings, generates: bool) -> serving.Architecture:
+    """Collect the sizes that decide how a model is served, for one device of the tensor-parallel group."""
+    heads = configs.size(config, "num_attention_heads") or settings.tp
+    key_heads = configs.size(config, "num_key_value_heads") or heads
+    if configs.size(config, "multi_query") and not configs.size(config, "new_decoder_architecture"):
+        key_heads = 1
+    latent = [
+        configs.size(config, name) for name in ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
+    ]
+    return serving.Architecture(
+        sequences=settings.batch,
+        heads=heads // settings.tp,
+        key_heads=max(1, key_heads // settings.tp),
+        logits=-(-getattr(config, "vocab_size", 0) // settings.tp) if generates else None,
+        latent=serving.Latent(*latent) if settings.phase == "decode" and None not in latent else None,
+    )
 
 
 def _cache_of(model: Any, batch: int, tokens: int, mask: Mask) -> Any:

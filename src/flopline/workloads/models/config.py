@@ -3,11 +3,13 @@
 import json
 import re
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import transformers
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from transformers.models.auto import modeling_auto
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
@@ -17,18 +19,14 @@ MAX_BYTES = 2**24
 MAX_LAYERS = 2000
 EXPERT_COUNT = re.compile(r"(moe_)?(n|num)_(local_|routed_)?experts")
 EXPERTS_CHOSEN = re.compile(r"(num_)?experts_per_tok(en)?|top_k_experts|moe_(top_?)?k")
+# A multimodal model keeps its language model's config under one of these keys, or under several in turn.
+INNER_CONFIGS = ("text_config", "thinker_config", "llm_config", "language_config")
 SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size", "intermediate_size")
 
 
 def load(name: str, file: str | None) -> tuple[dict[str, Any], list[str]]:
     """Return the config fields of the text model, and notes for the user."""
-    try:
-        path = Path(file or hf_hub_download(name, "config.json"))
-    except Exception as error:  # The Hub's client raises errors from several libraries.
-        cause = str(error).strip().splitlines()[0]
-        raise BadInput(
-            f"it is neither a file nor a folder, and the Hugging Face Hub did not give it: {cause}"
-        ) from None
+    path = Path(file) if file else _download(name)
     if path.stat().st_size > MAX_BYTES:
         raise BadInput("this is too large for a config.json")
     try:
@@ -37,12 +35,40 @@ def load(name: str, file: str | None) -> tuple[dict[str, Any], list[str]]:
         raise BadInput(f"this is not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise BadInput("this is not a model's config: it should be a JSON object")
-    if not isinstance(fields.get("text_config"), dict):
-        return fields, []
-    inner = {name: value for name, value in fields["text_config"].items() if name != "architectures"}
-    if "model_type" not in inner and fields.get("model_type") in CONFIG_MAPPING:
-        inner["model_type"] = transformers.AutoConfig.for_model(**fields).get_text_config().model_type
-    return inner, ["Only the text model, under text_config, is counted."]
+    keys = []
+    while key := next((key for key in INNER_CONFIGS if isinstance(fields.get(key), dict)), None):
+        keys.append(key)
+        fields = _inner_fields(fields, key)
+    return fields, [f"Only the text model, under {'.'.join(keys)}, is counted."] if keys else []
+
+
+def _download(name: str) -> Path:
+    try:
+        return Path(hf_hub_download(name, "config.json"))
+    except GatedRepoError:
+        raise BadInput(
+            "this model is gated; accept its terms on its Hugging Face page, then run `hf auth login` or set HF_TOKEN"
+        ) from None
+    except RepositoryNotFoundError:
+        raise BadInput(
+            "there is no such file or folder, and the Hugging Face Hub shows no model of this name; check its "
+            "spelling, or for a private model run `hf auth login` or set HF_TOKEN"
+        ) from None
+    except Exception as error:  # The Hub's client raises errors from several libraries.
+        cause = " ".join(str(error).split())[:400]
+        raise BadInput(
+            f"it is neither a file nor a folder, and the Hugging Face Hub did not give it: {cause}"
+        ) from None
+
+
+def _inner_fields(outer: dict[str, Any], key: str) -> dict[str, Any]:
+    inner = {name: value for name, value in outer[key].items() if name != "architectures"}
+    if "model_type" not in inner and outer.get("model_type") in CONFIG_MAPPING:
+        config = transformers.AutoConfig.for_model(**outer)
+        inner["model_type"] = (getattr(config, key, None) or config.get_text_config()).model_type
+    if outer.get("quantization_config"):
+        inner.setdefault("quantization_config", outer["quantization_config"])
+    return inner
 
 
 def make(fields: dict[str, Any]) -> Any:
@@ -117,4 +143,9 @@ def model_class(config: Any) -> Any:
     stem = type(config).__name__.removesuffix("Config")
     if bare := getattr(transformers, f"{stem}Model", None):
         return bare
+    with suppress(ImportError):
+        code = import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
+        for name, found in vars(code).items():
+            if name.endswith("TextModel") and getattr(found, "config_class", None) is type(config):
+                return found
     raise BadInput(f"transformers has no text model for the model_type '{config.model_type}'")

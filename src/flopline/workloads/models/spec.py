@@ -3,7 +3,8 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,32 +12,14 @@ from typing import Any
 
 from flopline import storage
 from flopline.errors import BadInput
-from flopline.workloads.shapes import ModelSettings, Shape
+from flopline.workloads.shapes import GEMM_TYPES, Gemm, ModelSettings, Shape
 
 HERE = Path(__file__).parent
 START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from flopline.workloads.models.build import main; main()"
 )
 MAX_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Gemm:
-    name: str
-    batch: int
-    m: int
-    k: int
-    n: int
-    count: int
-    layout: str
-
-    @property
-    def flops(self) -> int:
-        """Return the FLOPs of all calls of this GEMM."""
-        return 2 * self.count * self.batch * self.m * self.k * self.n
-
-    def shape(self) -> Shape:
-        return Shape.model_validate({name: getattr(self, name) for name in ("name", "batch", "m", "k", "n", "layout")})
+FILE_SUFFIXES = (".json", ".csv", ".tsv", ".log", ".txt", ".gz", ".py")  # No name on the Hub is taken to end so.
 
 
 @dataclass(frozen=True)
@@ -56,13 +39,24 @@ class Traced:
     notes: list[str]
 
 
+def shapes_to_measure(gemms: Sequence[Gemm], *, has_dtype: bool) -> tuple[Shape, ...]:
+    """Return a model's shapes. The settings' type stands in for an unsupported one only if the user chose it."""
+    unsupported = sorted({gemm.dtype for gemm in gemms if gemm.dtype and gemm.dtype not in GEMM_TYPES})
+    if unsupported and not has_dtype:
+        raise BadInput(
+            f"the model is quantised to {' and '.join(unsupported)}, which gemm does not support; "
+            "to measure the same shapes in another type, choose it with --dtype or gemm.dtype"
+        )
+    return tuple((replace(gemm, dtype=None) if gemm.dtype in unsupported else gemm).shape() for gemm in gemms)
+
+
 def config_file(config: str) -> Path | None:
     """Return the path of a local config file, or None if `config` is a name on the Hugging Face Hub."""
     path = Path(config)
     if path.is_dir() and not (path / "config.json").is_file():
         raise BadInput(f"{path} holds no config.json")
-    if not path.exists() and (path.is_absolute() or path.suffix == ".json" or config.startswith(".")):
-        raise BadInput(f"{path} does not exist; give a config.json, a model's folder or a Hugging Face name")
+    if not path.exists() and (path.is_absolute() or path.suffix in FILE_SUFFIXES or config.startswith(".")):
+        raise BadInput(f"{path} does not exist; give a file, a model's folder or a Hugging Face name")
     return path / "config.json" if path.is_dir() else path if path.exists() else None
 
 
@@ -72,7 +66,7 @@ def trace(settings: ModelSettings, *, with_variants: bool = False) -> Traced:
         raise BadInput("models need the `models` extra; in Flopline's folder, run: pip install '.[models]'")
     file = config_file(settings.config)
     request = {**settings.model_dump(), "file": str(file.absolute()) if file else None}
-    sources = [storage.file_digest(path) for path in [*sorted(HERE.glob("*.py")), *filter(None, [file])]]
+    sources = [storage.file_digest(path) for path in [*sorted(HERE.parent.rglob("*.py")), *filter(None, [file])]]
     name = storage.digest([request, sources, metadata.version("transformers")])
     kept = [storage.cache_folder() / "models" / f"{name}-{variants}.json" for variants in (True, with_variants)]
     if not (found := next((path for path in kept if path.exists()), None)):
