@@ -1,6 +1,7 @@
 """Finding cliffs and naming their causes."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,3 +48,23 @@ def test_waves_tiles_alignment_and_the_unexplained():
     assert causes(range(4000, 4130), lambda n: 1 if n % 8 == 0 else 0.5) == [("alignment", None)]
     assert causes([2**i for i in range(5, 14)], lambda n: 1 if n < 3000 else 0.7) == [("unexplained", 4096)]
     assert causes(range(1024, 4096, 64), lambda n: 1 if n < 3000 else 0.7, 132) == [("unexplained", 3008)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("start", [960, 1024, 1088])
+def test_alignment_that_pays_only_from_some_size_on(start, seed):
+    def rate(n):
+        return (1.4 if n >= start and n % 8 == 0 else 1) * (0.8 if n > 1120 else 1)
+
+    alignment, step = find_cliffs(curve(range(896, 1162, 2), rate, 0.005, seed), "n", None, False)
+    assert alignment.cause == "alignment" and f"multiple of 8, from {start} to" in alignment.where
+    assert (alignment.drop, step.x, step.drop) == pytest.approx((1 - 1 / 1.4, 1122, 0.2), abs=0.03)
+
+
+def test_a_shape_that_a_table_lists_again(flopline):
+    rows = "".join(f"64,64,{n},{10 if n < 3000 else 5},1\n" for n in range(1024, 4096, 64))
+    Path("rates.csv").write_text(f"m,k,n,tflops,batch\n{rows}64,64,2048,10,1\n64,64,2048,1,1\n")
+    outcome = flopline("cliffs", "rates.csv", "--json")
+    assert [cliff["x"] for cliff in outcome.json] == [3008] and "1 shape(s) more than once" in outcome.stderr
+    Path("rates.csv").write_text(f"m,k,n,tflops,batch\n{rows}64,64,1024,3,8\n")
+    flopline("cliffs", "rates.csv").refused("shape of line 2 but another batch")

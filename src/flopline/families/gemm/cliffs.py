@@ -15,6 +15,7 @@ FALSE_CLIFF_RATE = 0.002  # This is the chance of a false cliff in one curve.
 MAD_TO_SD = 1.4826
 MAD_EFFICIENCY = 0.37  # Each value adds this many degrees of freedom to a median absolute deviation (MAD).
 MAX_ALIGNMENT = 64
+MIN_PEAKS = 4  # This many aligned sizes must stand out for an alignment cliff on a part of a sweep.
 TREND_STEPS = 3  # The local trend uses this many steps on either side.
 
 GPU_TILES = ((128, 128), (256, 128), (128, 256), (64, 128), (128, 64), (64, 64), (256, 256))
@@ -52,7 +53,7 @@ def find_cliffs(points: Sequence[Measured], axis: str, units: int | None, on_gpu
     if len(points) < 3:
         return []
     logs = np.log([point.rate for point in points])
-    alignment, penalties = _alignment(points, logs, axis)
+    alignment, penalties = _partial_alignment(points, logs, axis) or _alignment(points, logs, axis)
     drops, threshold = _drops(points, logs - penalties)
     if alignment:  # A single size may stray from its class, so only a lasting drop counts as a separate cliff.
         level = logs - penalties
@@ -118,6 +119,64 @@ def _alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple
     where = f"where {axis} is not a multiple of {2 * slow[-1]}"
     cliff = Cliff("alignment", 1 - low / top, top, low, where, f"of the aligned rate: {shares}", classes=rates)
     return cliff, np.array([gaps[factor] if factor in slow else 0.0 for factor in factors.tolist()])
+
+
+def _partial_alignment(points: Sequence[Measured], logs: np.ndarray, axis: str) -> tuple[Cliff, np.ndarray] | None:
+    """Find an alignment cliff that holds on only a part of the sweep, as when a library changes kernels at some size.
+
+    There each multiple of some power of two is a peak above both its neighbours, whatever steps lie between them.
+    """
+    xs = np.array([point.x for point in points])
+    stretches = [_stretch_of_peaks(xs, logs, 2**power) for power in range(1, MAX_ALIGNMENT.bit_length())]
+    best = max(stretches, key=lambda stretch: stretch.score)
+    if best.score < MIN_PEAKS or best.flat_outside < MIN_PEAKS:
+        return None
+    gap = median(float(logs[i] - max(logs[i - 1], logs[i + 1])) for i in best.peaks)
+    top, first, last = math.exp(median(logs[best.peaks])), xs[best.peaks[0]], xs[best.peaks[-1]]
+    rates = {"other sizes": top * math.exp(-gap), f"multiples of {best.multiple}": top}
+    where = f"where {axis} is not a multiple of {best.multiple}, from {first} to {last}"
+    why = f"of the aligned rate: other sizes {math.exp(-gap):.0%}; elsewhere on the sweep there is no such gap"
+    # Bringing the peaks down to their neighbours leaves the curve on which other drops are sought.
+    penalties = np.zeros(len(points))
+    penalties[best.peaks] = gap
+    # A point at either end of the sweep has one neighbour only, so it is a peak if the stretch reaches it.
+    for end in (0, -1):
+        if xs[end] in (first - best.multiple, last + best.multiple):
+            penalties[end] = gap
+    return Cliff("alignment", 1 - math.exp(-gap), top, rates["other sizes"], where, why, classes=rates), penalties
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A run of the multiples of one number, most of which are quicker than both their neighbours."""
+
+    multiple: int
+    score: int = 0  # This counts its peaks, less its other multiples.
+    peaks: list[int] = field(default_factory=list)  # These are indices of points.
+    flat_outside: int = 0  # This counts the multiples outside it that are level with their neighbours.
+
+
+def _stretch_of_peaks(xs: np.ndarray, logs: np.ndarray, multiple: int) -> Stretch:
+    is_aligned = xs % multiple == 0
+    steps = np.abs(np.diff(logs[~is_aligned]))
+    candidates = [i for i in range(1, len(xs) - 1) if is_aligned[i] and not (is_aligned[i - 1] or is_aligned[i + 1])]
+    if len(candidates) < 2 * MIN_PEAKS:
+        return Stretch(multiple)
+    # A peak must exceed twice the standard deviation of a step between the other sizes.
+    least = max(-math.log(1 - MIN_DROP), 2 * MAD_TO_SD * float(np.median(steps)))
+    heights = {i: logs[i] - max(logs[i - 1], logs[i + 1]) for i in candidates}
+    best, score, start = (0, 0, 0), 0, 0
+    for position, index in enumerate(candidates):
+        if score <= 0:
+            score, start = 0, position
+        score += 1 if heights[index] > least else -1
+        best = max(best, (score, start, position + 1))
+    score, start, stop = best
+    peaks = [i for i in candidates[start:stop] if heights[i] > least]
+    if not peaks:
+        return Stretch(multiple)
+    half = median(heights[i] for i in peaks) / 2
+    return Stretch(multiple, score, peaks, sum(heights[i] < half for i in candidates[:start] + candidates[stop:]))
 
 
 def _class_name(factors: Sequence[int]) -> str:
