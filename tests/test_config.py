@@ -10,6 +10,7 @@ from support import REPOSITORY, random_mask, write_matrix
 
 from flopline.config.compose import compose
 from flopline.config.overrides import presets
+from flopline.errors import BadInput
 from flopline.families import built_in as families
 from flopline.planning.project import Project
 from flopline.sources import Sources
@@ -77,7 +78,7 @@ def test_ways_to_write_one_shape(flopline, overrides):
         ("family=gemm threads=true", ["threads", "number"]),
         ("family=gemm threads=1,2", ["--multirun"]),
         ("family=gemm gemm=quik", ["did you mean 'quick'"]),
-        ("family=gemm gemm.dtype=int8", ["gemm.dtype", "int8"]),
+        ("family=gemm gemm.dtype=int4", ["gemm.dtype", "int4"]),
         ("family=gemm gemm.cases=0x1x1", ["gemm.cases.0.m"]),
         ("family=gemm gemm.cases=64x64", ["not a shape"]),
         ("family=gemm gemm.cases=[]", ["empty"]),
@@ -196,3 +197,27 @@ def test_a_kernels_digest_follows_its_own_imports(tmp_path):
         (tmp_path / name).write_text("changed = 1")
         digests.append(families()["gemm"].find_kernel("pack.mine.f", Sources([str(tmp_path)])).source)
     assert digests[0] != digests[1] != digests[2] == digests[3]
+
+
+@pytest.mark.parametrize(
+    ("only", "kept"), [("[qkv,head]", ["qkv", "head"]), ("['h*d', up]", ["head", "up[0]"]), ("up[0]", ["up[0]"])]
+)
+def test_only_takes_a_list_and_brackets_are_no_wildcard(flopline, only, kept):
+    cases = ",".join(f"{{name:'{name}',m:{m},k:2,n:2}}" for m, name in enumerate(["qkv", "head", "up[0]", "down"], 1))
+    listed = flopline.listed("gemm", f"gemm.cases=[{cases}]", f"only={only}", "--multirun")
+    assert [row["name"].split("/")[0] for row in listed] == kept
+
+
+@pytest.mark.parametrize("file", ["params.yaml", "conf/gemm/quick.yaml"])
+def test_yaml_neither_reads_a_size_as_octal_nor_expands_a_name(tmp_path, file):
+    shutil.copytree(REPOSITORY / "conf", tmp_path / "conf")
+    shutil.copytree(REPOSITORY / "stages", tmp_path / "stages")
+
+    def shape(size):
+        cases = f"cases: [{{m: {size}, k: 08, n: 8, name: '${{oc.env:HOME}} 0512'}}]"
+        (tmp_path / file).write_text(f"gemm: {{{cases}}}" if file == "params.yaml" else cases)
+        return compose(Project(tmp_path)).sections["gemm"].settings.cases[0]
+
+    assert (shape(512).m, shape(512).k, shape(512).name) == (512, 8, "${oc.env:HOME} 0512")
+    with pytest.raises(BadInput, match=f"{file}, line 1: YAML reads 0512 as the octal number 330; write 512"):
+        shape("0512")

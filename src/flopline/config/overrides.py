@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -12,7 +13,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flopline.errors import BadInput, suggest
@@ -21,6 +22,7 @@ from flopline.operations.family import TextReader, as_path, as_text
 from flopline.planning.project import Project
 
 MAX_JOBS = 1000
+OCTAL = re.compile(r"(?<![\w.])0+[1-7][0-7]+\b")  # With one digit after its zeros, a number is the same in octal.
 
 
 @cache
@@ -47,6 +49,7 @@ def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
     given = [_split(argument) for argument in arguments]
     chosen = {key for key, _ in given if key in groups}
     from_params = [(key, value) for key, value in _params(project, groups) if key.split(".")[0] not in chosen]
+    _refuse_octal_numbers(project, dict([*from_params, *given]), groups)
     overrides = []
     for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
         if key.rpartition(".")[2] == "cases" and value.startswith("{"):
@@ -62,12 +65,28 @@ def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
     return overrides
 
 
-def _listed_groups(conf: Path) -> set[str]:
+def _listed_groups(conf: Path) -> dict[str, Any]:
+    """Return the groups that conf/config.yaml lists, each with its default preset."""
     try:
         defaults = yaml.safe_load((conf / "config.yaml").read_bytes())["defaults"]
     except (yaml.YAMLError, TypeError, KeyError):
-        return set()  # Hydra reports what is wrong with the file.
-    return {group for entry in defaults if isinstance(entry, dict) for group in entry}
+        return {}  # Hydra reports what is wrong with the file.
+    return {group: preset for entry in defaults if isinstance(entry, dict) for group, preset in entry.items()}
+
+
+def _refuse_octal_numbers(project: Project, given: dict[str, str], groups: dict[str, list[str]]) -> None:
+    """Refuse a number such as 0512 in the YAML files that are in use, because YAML reads it as octal, here as 330."""
+    chosen = _listed_groups(project.conf) | given
+    files = [project.conf / group / f"{chosen[group]}.yaml" for group in groups if chosen.get(group) in groups[group]]
+    for file in filter(None, [project.params, project.conf / "config.yaml", *files]):
+        text = file.read_text(encoding="utf-8", errors="replace")
+        with suppress(yaml.YAMLError):  # Loading the file reports what is wrong with it.
+            for token in yaml.scan(text) if OCTAL.search(text) else ():
+                if isinstance(token, yaml.ScalarToken) and token.plain and OCTAL.fullmatch(token.value):
+                    raise BadInput(
+                        f"{file}, line {token.start_mark.line + 1}: YAML reads {token.value} as the octal number "
+                        f"{int(token.value, 8)}; write {int(token.value)}, or put it in quotes if it is text"
+                    )
 
 
 def _sweep_hint(value: str) -> str:
@@ -95,8 +114,25 @@ def _as_typed(key: str, value: str) -> str:
 
 
 def quoted(text: str) -> str:
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return QuotedString(literal, Quote.single).with_quotes()
+    return QuotedString(_literal(text), Quote.single).with_quotes()
+
+
+def _literal(text: str) -> str:
+    """Escape what OmegaConf would take for an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def with_literal_names(config: DictConfig) -> DictConfig:
+    """Keep the names of cases as they were typed. Results are shared, so ${oc.env:HOME} must not be expanded there."""
+    sections = OmegaConf.to_container(config)
+    assert isinstance(sections, dict)
+    for prefix, section in [("", sections), *((f"{key!s}.", value) for key, value in sections.items())]:
+        cases = section.get("cases") if isinstance(section, dict) else None
+        by_key = {f"cases.{i}": case for i, case in enumerate(cases)} if isinstance(cases, list) else {"cases": cases}
+        for key, case in by_key.items():
+            if isinstance(case, dict) and "${" in str(case.get("name")):
+                OmegaConf.update(config, f"{prefix}{key}.name", _literal(str(case["name"])))
+    return config
 
 
 def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
@@ -151,7 +187,7 @@ def _choices(key: str, value: str) -> list[str]:
         return [f"shard={number}/{value}" for number in range(1, int(value) + 1)]
     if key in text_keys():
         whole = (
-            key == "out" or "://" in value or value[:1] in "'\"" or Path(text_keys()[key](value, Path.cwd())).exists()
+            key == "out" or "://" in value or value[:1] in "'\"[" or Path(text_keys()[key](value, Path.cwd())).exists()
         )
         return [f"{key}={part}" for part in ([value] if whole else value.split(","))]
     try:
