@@ -10,7 +10,7 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flopline.config.overrides import for_hydra
+from flopline.config.overrides import for_hydra, with_literal_names
 from flopline.errors import BadInput
 from flopline.planning.project import Project
 from flopline.planning.settings import Config, validate_config
@@ -23,7 +23,8 @@ def compose(project: Project, arguments: Sequence[str] = ()) -> Config:
 def _compose(project: Project, overrides: list[str]) -> dict[Any, Any]:
     try:
         with initialize_config_dir(str(project.conf.absolute()), version_base=None):
-            values = OmegaConf.to_container(hydra_compose("config", overrides), resolve=True, throw_on_missing=True)
+            config = with_literal_names(hydra_compose("config", overrides))
+            values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OverrideParseException as error:
         cause = str(error).splitlines()[0]
         raise BadInput(f"cannot read the override {error.override.removeprefix('++')}: {cause}") from None
