@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from flopline.custom.operation import Operation
     from flopline.results.record import Result
     from flopline.results.verdicts import Verdict
+    from flopline.workloads.recording import record
 
 __all__ = [
     "Operation",
@@ -26,6 +27,7 @@ __all__ = [
     "check",
     "compare",
     "load",
+    "record",
     "run",
 ]
 
@@ -36,6 +38,7 @@ _MODULES = {
     "Results": "flopline.api.results",
     "Result": "flopline.results.record",
     "Verdict": "flopline.results.verdicts",
+    "record": "flopline.workloads.recording",
 }
 
 
