@@ -12,6 +12,7 @@ from flopline.report import terminal, verdict_tables
 from flopline.results.record import Result
 from flopline.results.stored import RESULTS
 from flopline.results.verdicts import REGRESSIONS, Verdict, worst_first
+from flopline.workloads.totals import verdict_lines
 
 
 def show_results(results: Sequence[Result], folder: Path, *, as_json: bool, text: str | None = None) -> int:
@@ -27,7 +28,7 @@ def show_results(results: Sequence[Result], folder: Path, *, as_json: bool, text
 
 def show_verdicts(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, arguments: Namespace) -> int:
     """Print the verdicts with the worst first, and return the exit status."""
-    ordered = worst_first(verdicts)
+    ordered, notes = worst_first(verdicts), [*notes, *verdict_lines(verdicts, threshold)]
     if arguments.json:
         print(json.dumps([vars(verdict) for verdict in ordered]))
         for note in notes:

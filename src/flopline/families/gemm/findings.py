@@ -9,6 +9,7 @@ from flopline.display.tables import rate
 from flopline.families.gemm import sweeps
 from flopline.families.gemm.cliffs import Cliff
 from flopline.results.record import Result
+from flopline.workloads.totals import total_lines
 
 WORST_CLIFFS = 3  # This many are named among the findings.
 
@@ -29,6 +30,8 @@ class GemmFindings(Findings):
 
     def statements(self, place: str) -> Iterator[Finding]:
         timed = self.timed_at(place)
+        for line in total_lines([result for result in self.results if result.place == place], self.baseline):
+            yield Finding("Workload", line)
         if timed:
             yield _best_rate(timed)
         cliffs = [(curve, cliff) for curve, cliff in self.cliffs if curve.points[0][1].place == place]
@@ -53,7 +56,8 @@ class GemmFindings(Findings):
             (one.result.place, one.result.kernel, one.result.case["dtype"]): one
             for one in sorted(searched, key=lambda one: one.flops_per_second)
         }
-        return "".join(
+        totals = "".join(f"\n{line}\n" for line in total_lines(self.results, self.baseline))
+        return totals + "".join(
             f"\nThe highest rate is {rate(one.flops_per_second)}, by {one.result.kernel} on {one.result.name}.\n"
             for one in best.values()
         )
