@@ -50,9 +50,11 @@ class Details(_Extensible, total=False):
     warmup_seconds: float
     compile_seconds: float | None
     memory_growth_bytes: int
+    libraries: list[str]  # The shared libraries of the repository that the kernel had loaded.
     host_seconds: float  # On a device with streams, the time for which one call keeps the host busy.
     host_bound: bool  # Whether that is longer than the result's `seconds`.
     launch_reason: str  # Why a call that should have been replayed from a graph, or timed by the device, was not.
+    workloads: dict[str, int]  # For each workload that the case is a part of, how often it calls the case.
 
 
 class StoredProtocol(_Extensible, total=False):
