@@ -36,6 +36,7 @@ def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings
     }
     result = Result(
         machine=job.hardware.machine,
+        hardware=job.hardware.description,
         device=job.hardware.device,
         threads=job.threads,
         family=job.family,

@@ -47,6 +47,7 @@ class Result:
 
     format: int = FORMAT
     machine: str
+    hardware: str = ""  # The processor or accelerator as its maker names it. Older results lack it.
     device: str
     threads: int
     family: str
