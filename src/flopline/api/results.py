@@ -1,11 +1,11 @@
 """`flopline.Results`, which `run` and `load` return."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any, overload
 
 from flopline.report import terminal
-from flopline.report.by_family import speedups
+from flopline.report.by_family import findings_by_family, speedups
 from flopline.results.record import Result
 
 if TYPE_CHECKING:
@@ -53,26 +53,37 @@ class Results(Sequence[Result]):
     def __repr__(self) -> str:
         if not self:
             return "No results"
-        text = terminal.results_text(self._results[:MAX_SHOWN]) + self._more() + terminal.trouble_text(self)
-        return text.rstrip("\n")
+        text = terminal.results_text(self._shown()) if self._shown() else terminal.heading(self)
+        return terminal.with_trouble(self, text + self._more()).rstrip("\n")
 
     def _repr_html_(self) -> str:
-        columns = terminal.result_columns(self._results[:MAX_SHOWN])
-        styles = [f' style="text-align: {"right" if title.startswith(">") else "left"}"' for title in columns]
+        tables = [
+            _html_table(f"{family.family} on {terminal.heading(family.results)}", terminal.result_columns(family))
+            for family in findings_by_family(self._shown())
+        ]
+        trouble = terminal.trouble_text(self).strip() if self else "No results"
+        before, after = (f"<pre>{escape(text)}</pre>" if text else "" for text in (trouble, self._more()))
+        return before + "".join(tables) + after
 
-        def row(tag: str, cells: Iterable[str]) -> str:
-            styled = zip(styles, cells, strict=True)
-            return "<tr>" + "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for style, cell in styled) + "</tr>"
-
-        head = row("th", (title.lstrip(">") for title in columns))
-        body = "".join(row("td", cells) for cells in zip(*columns.values(), strict=True))
-        notes = (self._more() + terminal.trouble_text(self)).strip()
-        caption = f"<caption>{escape(terminal.heading(self))}</caption>"
-        table = f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>"
-        return table + (f"<pre>{escape(notes)}</pre>" if notes else "")
+    def _shown(self) -> list[Result]:
+        """Return the results that get a row. Those without a time are named or counted beside the table."""
+        return [result for result in self if result.seconds][:MAX_SHOWN]
 
     def _more(self) -> str:
-        return f"... and {len(self) - MAX_SHOWN:,} more, which to_pandas() has\n" if len(self) > MAX_SHOWN else ""
+        hidden = sum(bool(result.seconds) for result in self) - MAX_SHOWN
+        return f"... and {hidden:,} more, which to_pandas() has\n" if hidden > 0 else ""
+
+
+def _html_table(caption: str, columns: Mapping[str, Sequence[str]]) -> str:
+    styles = [f' style="text-align: {"right" if title.startswith(">") else "left"}"' for title in columns]
+
+    def row(tag: str, cells: Iterable[str]) -> str:
+        styled = zip(styles, cells, strict=True)
+        return "<tr>" + "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for style, cell in styled) + "</tr>"
+
+    head = row("th", (title.lstrip(">") for title in columns))
+    body = "".join(row("td", cells) for cells in zip(*columns.values(), strict=True))
+    return f"<table><caption>{escape(caption)}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
 def _row(result: Result, speedup: float | None) -> dict[str, Any]:

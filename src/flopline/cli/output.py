@@ -6,8 +6,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from flopline import console
+from flopline import console, storage
 from flopline.display.tables import printable
+from flopline.errors import BadInput
 from flopline.report import terminal, verdict_tables
 from flopline.results.record import Result
 from flopline.results.stored import RESULTS
@@ -20,7 +21,7 @@ def show_results(results: Sequence[Result], folder: Path, *, as_json: bool, text
         print(json.dumps([vars(result) for result in results]))
         sys.stderr.write(terminal.trouble_text(results).lstrip("\n"))
     else:
-        sys.stdout.write((text or terminal.results_text(results)) + terminal.trouble_text(results))
+        sys.stdout.write(terminal.with_trouble(results, text or terminal.results_text(results)))
     console.say(f"Wrote {folder / RESULTS}")
     return 1 if any(result.failed for result in results) else 0
 
@@ -35,5 +36,21 @@ def show_verdicts(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: 
     else:
         render = verdict_tables.markdown if arguments.markdown else verdict_tables.text
         sys.stdout.write(render(ordered, notes, threshold, everything=arguments.all))
+    if arguments.html:
+        from flopline.report import changes_page
+
+        write_file(arguments.html, changes_page.render(ordered, notes, threshold))
     failing = (*REGRESSIONS, "unclear") if arguments.strict else REGRESSIONS
     return 1 if any(verdict.verdict in failing for verdict in ordered) else 0
+
+
+def check_files_to_write(*files: Path | None) -> None:
+    """Refuse a path that a page or a table must not replace. This is done before any work that would then be lost."""
+    for file in filter(None, files):
+        if file.is_dir() or file.suffix == ".jsonl":
+            raise BadInput(f"{file} is a folder or a file of results; name the file to write, such as report.html")
+
+
+def write_file(file: Path, text: str) -> None:
+    storage.write_text(file, text)
+    console.say(f"Wrote {file}")

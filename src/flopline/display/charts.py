@@ -1,83 +1,77 @@
-"""The pieces that charts are made of, as Vega-Lite. Users' names reach them only as data, never as expressions."""
+"""Charts as plain data. The report's scripts draw them, and the page's filters choose among their points."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
-import altair as alt
-
-from flopline.display.tables import marked
+from flopline.display.trust import caveats
 from flopline.results.record import Result
 
-Rows = list[dict[str, Any]]
 Scale = Literal["linear", "log"]
 
-SMALL, WIDE = {"width": 290, "height": 190}, {"width": 760, "height": 340}
-LOG_SPAN = 12  # Sizes that span more than this factor get a logarithmic axis.
-LEGEND = alt.Legend(title=None, orient="bottom", columns=2, labelLimit=210, symbolOpacity=1)
-DATA = alt.Data(name="rows")
+LOG_SPAN = 12  # Values that span more than this factor get a logarithmic axis.
+MIN_EVEN_STEPS = 30  # A sweep of this many sizes is taken to be evenly spaced, and keeps a linear axis.
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    scale: Scale = "linear"
+    from_zero: bool = False
+    names: Sequence[str] = ()  # If these are given, they label the positions 0, 1, 2 and so on.
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    series: str
+    results: Sequence[Result] = ()  # Its tooltip describes these, and it is hidden if a filter excludes any.
+    interval: tuple[float, float] | None = None  # The ends of its error bar.
+    note: str = ""  # This is added to its tooltip.
+    flagged: bool = False  # Whether it is ringed, as a cliff or a step is.
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A named straight line. Without `start` and `end` it is horizontal, at the height `level`."""
+
+    name: str
+    level: float | None = None
+    start: tuple[float, float] | None = None
+    end: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    labels: Sequence[str]
-    spec: dict[str, Any]
-    rows: Rows
+    x: Axis
+    y: Axis
+    points: Sequence[Point]
+    guides: Sequence[Guide] = field(default_factory=list)
+    joined: bool = True  # Whether lines join the points of each series.
+
+    @property
+    def labels(self) -> list[str]:
+        return caveats(result for point in self.points for result in point.results)
 
 
-def labels_of(results: Sequence[Result]) -> list[str]:
-    return sorted({label for result in results for label in result.labels})
-
-
-def finished_spec(chart: Any, size: dict[str, int]) -> dict[str, Any]:
-    styled = chart.properties(**size).configure_view(stroke=None).configure_axis(gridColor="#eceef1", labelColor="#555")
-    spec: dict[str, Any] = styled.to_dict(validate=False)
-    return spec
-
-
-def rate_row(result: Result, amount: float) -> dict[str, Any]:
-    """Return a point's rate in billions a second, with those of the slowest and the fastest round."""
+def rate_point(result: Result, x: float, series: str, amount: float) -> Point:
+    """Plot `amount`, which is a result's FLOPs or bytes, in billions a second. Its bar spans the rounds."""
     assert result.seconds
-    fastest, slowest = result.interval or (result.seconds, result.seconds)
-    rates = {
-        name: amount / seconds / 1e9 for name, seconds in (("y", result.seconds), ("low", slowest), ("high", fastest))
-    }
-    return {**rates, "case": marked(result.title, result.labels)}
+    interval = None
+    if result.interval and result.interval[0]:
+        fastest, slowest = result.interval
+        interval = (amount / slowest / 1e9, amount / fastest / 1e9)
+    return Point(x, amount / result.seconds / 1e9, series, [result], interval)
 
 
-@cache
-def curves_spec(
-    x_title: str, y_title: str, x_scale: Scale, y_scale: Scale = "linear", level: float | None = None
-) -> Any:
-    """Return the specification of curves with error bars, and with a dashed line at `level` if that is given."""
-    x = alt.X(
-        "x:Q",
-        title=x_title,
-        scale=alt.Scale(type=x_scale, zero=False if x_scale == "linear" else alt.Undefined, nice=False),
-        axis=alt.Axis(tickCount=6),
-    )
-    y = alt.Y("y:Q", title=y_title, scale=alt.Scale(type=y_scale), axis=alt.Axis(tickCount=5))
-    base = alt.Chart(DATA).encode(x=x, color=alt.Color("series:N", legend=LEGEND))
-    numbers = {"y": y_title, "low": "interval from", "high": "to"}
-    tips = [alt.Tooltip("case:N"), alt.Tooltip("series:N", title="kernel"), alt.Tooltip("x:Q", title=x_title)]
-    tips += [alt.Tooltip(f"{name}:Q", title=title, format=",.3~r") for name, title in numbers.items()]
-    layers = [
-        base.mark_rule(opacity=0.35, strokeWidth=2).encode(y=alt.Y("low:Q", title=y_title), y2="high:Q"),
-        base.mark_line(strokeWidth=1.5).encode(y=y),
-        base.mark_circle(size=34, opacity=1).encode(y=y, tooltip=tips),
-        alt.Chart(DATA)
-        .transform_filter("datum.cliff")
-        .mark_point(shape="triangle-down", size=130, color="#c62828", filled=False)
-        .encode(x=x, y=y, tooltip=[*tips, alt.Tooltip("cliff:N")]),
-    ]
-    if level:
-        line = alt.Chart(alt.Data(values=[{"y": level}])).mark_rule(strokeDash=[4, 3], color="#333")
-        layers.insert(0, line.encode(y=y))
-    return finished_spec(alt.layer(*layers), SMALL)
+def size_axis(title: str, points: Sequence[Point]) -> Axis:
+    """Return an x axis that is logarithmic if the points would otherwise crowd at its start."""
+    sizes = {point.x for point in points}
+    is_wide = min(sizes) > 0 and max(sizes) > LOG_SPAN * min(sizes)
+    return Axis(title, "log" if is_wide and len(sizes) < MIN_EVEN_STEPS else "linear")
 
 
-def scale_for(rows: Rows) -> Scale:
-    xs = [row["x"] for row in rows]
-    return "log" if min(xs) > 0 and max(xs) > LOG_SPAN * min(xs) and len(set(xs)) < 30 else "linear"
+def rate_axis(unit: str) -> Axis:
+    return Axis(f"{unit}, higher is faster", from_zero=True)

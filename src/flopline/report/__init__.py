@@ -1,1 +1,1 @@
-"""The report: one HTML file that needs no network."""
+"""What people read: the terminal's tables, and HTML pages that are one file each and need no network."""

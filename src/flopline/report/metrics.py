@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from flopline import storage
-from flopline.display.findings import Findings
+from flopline.display.findings import Findings, grouped, sweep_name, telling_names, type_of
 from flopline.display.tables import marked, spreadsheet_text
+from flopline.display.trust import caveats
 from flopline.errors import BadInput
 from flopline.families import DEFAULT_FAMILIES
 from flopline.report.by_family import findings_by_family
@@ -18,7 +19,7 @@ from flopline.report.summary import summarise
 from flopline.results.record import Result, read_results, write_results
 from flopline.results.stored import merged
 
-PLOT_COLUMNS = ["panel", "series", "x", "gflops", "gb_per_s", "microseconds", "speedup"]
+PLOT_COLUMNS = ["panel", "series", "x", "gflops", "gb_per_s", "microseconds", "speedup", "case", "axis"]
 # dvc.yaml has a plot for each default family, and one of this name for all other operations.
 OTHERS = "others"
 MERGED = ".merged.jsonl"
@@ -71,24 +72,28 @@ def _derive(folder: Path, machine: str) -> dict[str, dict[str, Any]]:
 
 def _plot_rows(family: Findings, panel_prefix: str) -> Iterator[list[Any]]:
     """Yield a row of PLOT_COLUMNS for each timed result. A series is named by whatever varies within its sweep."""
-    by_sweep = defaultdict(list)
-    for one in family.timed:
-        result = one.result
-        facts = (result.case["dtype"], family.plot_variant(result), f"threads={result.threads}")
-        by_sweep[result.sweep["name"] if result.sweep else "cases"].append((one, facts))
-    for sweep, members in by_sweep.items():
-        varies = [len(set(column)) > 1 for column in zip(*(facts for _, facts in members), strict=True)]
-        for one, facts in members:
+    for sweep, members in grouped(family.timed, lambda one: sweep_name(one.result)).items():
+        results = [one.result for one in members]
+        names = telling_names(
+            [(family.kernel_name(r), type_of(r), family.plot_variant(r), f"threads={r.threads}") for r in results]
+        )
+        # Cases outside any sweep are placed by their work, which is bytes for an operation that has no FLOPs.
+        has_flops = all(result.flops for result in results)
+        work = "FLOPs a call" if has_flops else "bytes a call"
+        axis = family.sweep_axis(results) if sweep else work
+        for one, series in zip(members, names, strict=True):
             result = one.result
-            series = [result.kernel, *(fact for fact, varied in zip(facts, varies, strict=True) if varied)]
+            amount = result.flops if has_flops else result.bytes
             yield [
-                spreadsheet_text(marked(panel_prefix + sweep, result.labels)),
-                spreadsheet_text(" ".join(series)),
-                result.sweep["x"] if result.sweep else result.flops,
+                spreadsheet_text(marked(panel_prefix + (sweep or "cases"), caveats([result]))),
+                spreadsheet_text(series),
+                result.sweep["x"] if result.sweep else amount,
                 one.flops_per_second / 1e9,
                 one.bytes_per_second / 1e9,
                 one.seconds * 1e6,
                 one.speedup,
+                spreadsheet_text(result.title),
+                spreadsheet_text(axis),
             ]
 
 

@@ -1,113 +1,145 @@
-"""Putting the report's page together."""
+"""Putting the report together. Its words and tables are written here, and its scripts draw the charts."""
 
-import json
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from importlib import metadata
+from dataclasses import asdict, dataclass
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
-import altair
-import jinja2
-
-from flopline import __version__, storage
-from flopline.display.findings import Findings, Section
-from flopline.report import across, charts, rows, terminal
+from flopline.display import trust
+from flopline.display.charts import Chart
+from flopline.display.findings import Finding, Findings, KeyFigure, Table
+from flopline.report import glossary, roofline, rows, templates, trouble
 from flopline.report.by_family import findings_by_family
+from flopline.report.history import History, histories
+from flopline.report.machines import Machine, contests, machines_of, who_is_faster
 from flopline.results.record import Result
 
-HERE = Path(__file__).parent
-MAX_CHARTS = 24  # A section shows at most this many charts.
-MAX_TABLE_ROWS = 500  # This limits every table but that of all results.
-OPEN_FAILURES = 10  # A longer list of failures starts folded.
+# The scripts share one scope, and each may use those before it.
+SCRIPTS = (
+    *("elements.js", "tooltip.js", "terms.js", "results.js", "filters.js", "table.js", "export.js"),
+    *("scales.js", "symbols.js", "chart.js", "points.js", "report.js"),
+)
+MAX_KEY_FIGURES = 6  # For each machine, unless it has more families than this.
+
+
+@dataclass(frozen=True)
+class FamilySection:
+    findings: Findings
+    statements: Sequence[Finding]
+    charts: Sequence[Chart]
+    tables: Sequence[Table]
+
+
+@dataclass(frozen=True)
+class MachineSection:
+    machine: Machine
+    key_figures: Sequence[KeyFigure]
+    furthest: Table | None
+    families: Sequence[FamilySection]
+    roofline: Chart | None
+    histories: Sequence[History]
 
 
 def render(results: Sequence[Result], repository: Path | None = None) -> str:
-    by_place = defaultdict(list)
-    for result in results:
-        by_place[result.place].append(result)
-    families = findings_by_family(results)
-    sections = [section for section in _sections(families, by_place, repository) if section.charts or section.tables]
-    found = {place: [finding for family in families for finding in family.statements(place)] for place in by_place}
-    data = {
-        "charts": {s.name: [{"spec": c.spec, "rows": c.rows} for c in s.charts[:MAX_CHARTS]] for s in sections},
-        "columns": rows.COLUMNS,
-        "rows": rows.table_rows(results),
-    }
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_file("page.html"))
-    not_run = Counter((r.status, r.family, r.kernel, r.reason) for r in results if r.status != "ok" and not r.failed)
-    return template.render(
-        version=__version__,
+    """Return the report. With a repository, it also shows the history of that repository's metrics."""
+    families, machines = findings_by_family(results), machines_of(results)
+    past = histories(repository) if repository else []
+    compared = contests(machines, families)
+    table = rows.table_rows(results, families)
+    charts = ChartData(results)
+    days = sorted(result.measured_at[:10] for result in results)
+    return templates.render(
+        "report.html",
+        SCRIPTS,
+        terms=glossary.TERMS | {term: text for family in families for term, text in family.terms.items()},
+        marks=glossary.MARKS,
         count=len(results),
-        dates=sorted({min(r.measured_at for r in results)[:10], max(r.measured_at for r in results)[:10]}),
-        findings=found,
-        failures=[(result, terminal.failure_text(result)) for result in results if result.failed],
-        not_run=not_run,
-        sections=sections,
-        setups={place: _setup(own) for place, own in by_place.items()},
-        labels={label for result in results for label in result.labels},
-        limits={"charts": MAX_CHARTS, "rows": MAX_TABLE_ROWS, "failures": OPEN_FAILURES},
-        style=_file("page.css"),
-        script=_file("page.js"),
-        library=_vega(),
-        # No text in the data can then end the script element.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        timed=sum(bool(result.seconds) for result in results),
+        days=list(dict.fromkeys([days[0], days[-1]])),
+        failures=trouble.failures(results),
+        not_measured=trouble.not_measured(results),
+        doubts=trouble.doubts(results),
+        names={machine.place: machine.name for machine in machines},
+        sections=[_machine_section(machine, families, past) for machine in machines],
+        contests=compared,
+        who_is_faster=list(who_is_faster(compared)),
+        charts=charts,
+        data={
+            "columns": table.columns,
+            "familyColumns": table.family_columns,
+            "rows": table.cells,
+            "extras": _extras(results, families),
+            "machines": [{"place": one.place, "name": one.name, "label": one.label} for one in machines],
+            "doubts": trust.DOUBTS,
+        },
     )
 
 
-def _sections(
-    families: Sequence[Findings], by_place: Mapping[str, Sequence[Result]], repository: Path | None
-) -> list[Section]:
-    several_places = len(by_place) > 1
-    of_families: dict[str, Section] = {}
-    for section in (section for family in families for section in family.sections(several_places)):
-        if earlier := of_families.get(section.name):
-            earlier.charts += section.charts
-            earlier.tables |= section.tables
-        else:
-            of_families[section.name] = section
-    roofline = Section(
-        "roofline",
-        "Roofline",
-        "Each point is a case and a kernel. The lines are the most that the machine delivered; a point below the "
-        "sloping ones is held back by moving data, and one far below all of them by the kernel or by call overhead.",
-        [chart for place, own in by_place.items() for chart in charts.roofline(place, own)],
+def _machine_section(machine: Machine, families: Sequence[Findings], past: Sequence[History]) -> MachineSection:
+    place = machine.place
+    present = [family for family in families if family.timed_at(place)]
+    sections = [
+        FamilySection(
+            family,
+            [*family.chosen_settings(place), *family.statements(place)],
+            list(family.charts(place)),
+            list(family.tables(place)),
+        )
+        for family in present
+    ]
+    return MachineSection(
+        machine,
+        _key_figures([list(family.key_figures(place)) for family in present]),
+        roofline.furthest_from_ceiling(present, place),
+        sections,
+        roofline.chart(machine.results),
+        [history for history in past if history.machine == machine.label],
     )
-    machines = Section(
-        "machines",
-        "Machines side by side",
-        "Only the cases that every machine ran are counted. Bars span the slowest and the fastest rounds.",
-        list(charts.machines(across.side_by_side(by_place) if several_places else [])),
-    )
-    history = Section(
-        "history",
-        "History",
-        "A score is a family's typical rate, corrected for the machine's drift. It also moves when the cases change; "
-        "`flopline compare` says whether a change is real.",
-        list(charts.history(across.history(repository) if repository else [])),
-    )
-    return [roofline, *of_families.values(), machines, history]
 
 
-def _setup(results: Sequence[Result]) -> dict[str, str]:
-    facts: dict[str, dict[str, None]] = defaultdict(dict)
-    for result in {repr((r.versions, r.protocol)): r for r in results}.values():
-        for name, value in result.setup().items():
-            facts[name][str(value)] = None
-    return {name: ", ".join(list(values)[:8]) for name, values in facts.items()}
+def _key_figures(by_family: Sequence[Sequence[KeyFigure]]) -> list[KeyFigure]:
+    """Take every family's first figure, then every family's second and so on, for as long as there is room."""
+    in_turn = [figure for figure in chain.from_iterable(zip_longest(*by_family)) if figure]
+    chosen = in_turn[: max(MAX_KEY_FIGURES, sum(map(bool, by_family)))]
+    return [figure for figure in chain.from_iterable(by_family) if figure in chosen]
 
 
-def _file(name: str) -> str:
-    return (HERE / name).read_text(encoding="utf-8")
+def _extras(results: Sequence[Result], families: Sequence[Findings]) -> list[tuple[str, bool]]:
+    """Give what the page knows of each result beyond its row: its kernel with its options, and whether it failed."""
+    names = {id(result): family.kernel_name(result) for family in families for result in family.results}
+    return [(names[id(result)], result.failed) for result in results]
 
 
-def _vega() -> str:
-    """Return Vega, Vega-Lite and Vega-Embed as one script. Bundling them takes a second, so it is cached."""
-    version = "_".join(altair.SCHEMA_VERSION.split(".")[:2])
-    kept = storage.cache_folder() / "report" / f"vega-{version}-{metadata.version('vl-convert-python')}.js"
-    if not kept.exists():
-        import vl_convert
+class ChartData:
+    """Collects the charts as the template places them, in the form that chart.js reads."""
 
-        usable = [f"v{name.replace('.', '_')}" for name in vl_convert.get_vegalite_versions()]
-        bundle = vl_convert.javascript_bundle(vl_version=version if version in usable else usable[-1])  # type: ignore[call-arg]
-        storage.write_text(kept, bundle.replace("</script", "<\\/script"))
-    return kept.read_text(encoding="utf-8")
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._row_of = {id(result): index for index, result in enumerate(results)}
+        self.collected: list[Mapping[str, Any]] = []
+
+    def add(self, chart: Chart) -> int:
+        """Keep a chart, and return the index by which the page refers to it."""
+        series = {name: index for index, name in enumerate(dict.fromkeys(point.series for point in chart.points))}
+        points = [
+            [
+                point.x,
+                *(float(f"{y:.4g}") for y in (point.y, *(point.interval or (point.y, point.y)))),
+                series[point.series],
+                [self._row_of[id(result)] for result in point.results],
+                *([point.note, point.flagged] if point.note or point.flagged else []),
+            ]
+            for point in chart.points
+        ]
+        self.collected.append(
+            {
+                "title": chart.title,
+                "x": asdict(chart.x),
+                "y": asdict(chart.y),
+                "joined": chart.joined,
+                "guides": [asdict(guide) for guide in chart.guides],
+                "series": list(series),
+                "points": points,
+            }
+        )
+        return len(self.collected) - 1

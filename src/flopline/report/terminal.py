@@ -1,58 +1,70 @@
 """Results as text for the terminal."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from flopline.display.tables import duration, figure, printable, table_text
+from flopline.display import trust
+from flopline.display.findings import Findings
+from flopline.display.tables import counted, duration, figure, printable, table_text
+from flopline.report import trouble
 from flopline.report.by_family import findings_by_family
+from flopline.report.terminal_table import fitted_text, wrapped
 from flopline.results.record import Result
+
+MAX_FAILED_CASES = 6  # A line names at most this many cases on which a kernel failed in the same way.
+SHAREABLE = ("machine", "job", "kernel", "bound", ">tolerance", "notes")
 
 
 def heading(results: Sequence[Result]) -> str:
-    places = dict.fromkeys(f"{r.machine}, {r.device}, {_counted(r.threads, 'thread')}" for r in results)
-    return "; ".join(places) + "\n"
+    places = dict.fromkeys(f"{r.machine}, {r.device}, {counted(r.threads, 'thread')}" for r in results)
+    return wrapped("; ".join(places))
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def result_columns(results: Sequence[Result]) -> dict[str, list[str]]:
-    """Return the cells of the table of results by column, leaving out the columns that are empty."""
-    families = findings_by_family(results)
-    speedup_title = f">vs {'/'.join(dict.fromkeys(family.baseline for family in families))}"
-    of_families: dict[str, dict[int, str]] = defaultdict(dict)
-    for family in families:
-        speedups = [f"{figure(ratio)}x" if ratio else "" for ratio in family.speedups]
-        for title, cells in {speedup_title: speedups, **family.terminal_columns()}.items():
-            of_families[title] |= dict(zip(map(id, family.results), cells, strict=True))
-    further = {title: [cells.get(id(r), "") for r in results] for title, cells in of_families.items()}
+def result_columns(family: Findings) -> dict[str, list[str]]:
+    """Return the cells of a family's timed results by column, leaving out the columns that are empty."""
+    timed = [result for result, _, _ in family.timed]
+    spreads = map(trust.spread, timed)
+    has_rivals = any(one.speedup and one.result.kernel != family.baseline for one in family.timed)
+    own_columns = {
+        f">{title}": [figure(cell) for result, cell in zip(family.results, cells, strict=True) if result.seconds]
+        for title, cells in family.columns().items()
+    }
     columns = {
-        "job": [r.job for r in results],
-        "case": [r.name for r in results],
-        "kernel": [r.kernel for r in results],
-        ">time": [duration(r.seconds) or r.status for r in results],
-        ">spread": [f"{r.interval[1] / r.interval[0] - 1:.0%}" if r.interval else "" for r in results],
-        ">GFLOP/s": [figure(r.flops / r.seconds / 1e9) if r.seconds and r.flops else "" for r in results],
-        ">GB/s": [figure(r.bytes / r.seconds / 1e9) if r.seconds else "" for r in results],
-        speedup_title: further.pop(speedup_title, []),
-        ">of roofline": [f"{r.roofline['share']:.0%}" if r.roofline else "" for r in results],
-        "bound": [r.roofline["bound"] if r.roofline else "" for r in results],
-        ">error": ["" if r.error is None else f"{r.error:.1e}" for r in results],
-        **further,
-        ">compile": [duration(r.details.get("compile_seconds")) for r in results],
-        ">p99": [duration(r.latency["p99_seconds"]) if r.latency else "" for r in results],
-        "notes": [", ".join([*r.labels, "drifting"] if r.drifting else r.labels) for r in results],
+        "machine": [r.place for r in timed] if len({r.place for r in timed}) > 1 else [],
+        "job": [r.job for r in timed],
+        "case": [r.title for r in timed],
+        "kernel": [family.kernel_name(r) for r in timed],
+        ">time": [duration(one.seconds) for one in family.timed],
+        ">spread": ["" if spread is None else f"{spread:.0%}" for spread in spreads],
+        ">GFLOP/s": [figure(one.flops_per_second / 1e9) if one.result.flops else "" for one in family.timed],
+        ">GB/s": [figure(one.bytes_per_second / 1e9) for one in family.timed],
+        f">vs {family.baseline}": [f"{figure(o.speedup)}x" if has_rivals and o.speedup else "" for o in family.timed],
+        ">of ceiling": [f"{r.roofline['share']:.0%}" if r.roofline else "" for r in timed],
+        "bound": [r.roofline["bound"] if r.roofline else "" for r in timed],
+        ">check error": ["" if r.error is None else f"{r.error:.1e}" for r in timed],
+        **own_columns,
+        ">compile": [duration(r.details.get("compile_seconds")) for r in timed],
+        ">p99": [duration(r.latency["p99_seconds"]) if r.latency else "" for r in timed],
+        "notes": [", ".join(trust.marks(r)) for r in timed],
     }
     return {title: cells for title, cells in columns.items() if any(cells)}
 
 
 def results_text(results: Sequence[Result]) -> str:
-    """Return the table of results, followed by whatever their families have to add."""
-    columns = result_columns(results)
-    table = table_text(list(columns), zip(*columns.values(), strict=True))
-    return heading(results) + table + "".join(family.terminal_text() for family in findings_by_family(results))
+    """Return each family's table of timed results, followed by whatever the family has to add."""
+    families = [family for family in findings_by_family(results) if family.timed]
+    parts = []
+    for family in families:
+        columns = result_columns(family)
+        # The rate that matters least goes first: the bandwidth of a matrix product, or the FLOP/s of anything else.
+        rates = [">GB/s"] if ">GFLOP/s" in columns else []
+        if columns.get("bound") and set(columns["bound"]) <= {"memory", "cache", "overhead"}:
+            rates = [">GFLOP/s"]
+        optional = [*rates, "bound", ">compile", ">check error", ">spread", ">of ceiling"]
+        title = f"{printable(family.family)}\n" if len(families) > 1 else ""
+        parts.append(title + fitted_text(columns, shareable=SHAREABLE, optional=optional) + family.terminal_text())
+    return heading(results) + "\n".join(parts)
 
 
 def summary_text(results: Sequence[Result], summary: dict[str, dict[str, Any]]) -> str:
@@ -64,24 +76,36 @@ def summary_text(results: Sequence[Result], summary: dict[str, dict[str, Any]]) 
     return "\n" + heading(results) + table_text(["family", "metric", ">value"], rows)
 
 
+def with_trouble(results: Sequence[Result], text: str) -> str:
+    """Put the failures before `text`, and after it a count of all that has no time or a doubtful one."""
+    failures, after = failures_text(results), _caveats_text(results)
+    if failures:
+        # The start of a long table scrolls out of view, so its end points back.
+        after += f"{counted(sum(result.failed for result in results), 'result')} failed, as listed at the top.\n"
+    return "\n".join(filter(None, [failures, text, after]))
+
+
 def trouble_text(results: Sequence[Result]) -> str:
-    """Name every failure, and count the results that could not be measured."""
-    counts = Counter((r.family, r.kernel, r.status, r.reason) for r in results if r.status != "ok" and not r.failed)
-    lines = [
-        f"{status}: {family} {kernel}, {_counted(n, 'case')}: {why}"
-        for (family, kernel, status, why), n in counts.items()
-    ]
-    failures = defaultdict(list)
-    for result in results:
-        if result.failed:
-            failures[result.family, result.kernel, failure_text(result)].append(f"{result.name} {result.job}".strip())
-    for (family, kernel, what), names in failures.items():
-        lines.append(f"FAILED {family} {kernel} on {', '.join(names)}: {what}")
-    return "".join(f"{printable(line)}\n" for line in ["", *lines])
+    """Name every failure, and count the results that are doubtful or could not be measured."""
+    return "\n" + failures_text(results) + _caveats_text(results)
 
 
-def failure_text(result: Result) -> str:
-    if result.status == "ok" and result.latency:
-        p99, limit = duration(result.latency["p99_seconds"]), duration(result.latency["limit_seconds"])
-        return f"its p99 of {p99} misses the latency limit of {limit}"
-    return f"{result.status}: {result.reason}"
+def failures_text(results: Sequence[Result]) -> str:
+    """Give each failure one line, which is not wrapped, so that a search of a log finds all of it."""
+    return "".join(
+        printable(f"FAILED {problem.kernel} on {problem.cases(MAX_FAILED_CASES)}: {problem.what}") + "\n"
+        for problem in trouble.failures(results)
+    )
+
+
+def _caveats_text(results: Sequence[Result]) -> str:
+    lines = []
+    if doubts := trouble.doubts(results):
+        reasons = ", ".join(f"{count:,} {doubt}" for doubt, count in doubts.items())
+        lines.append(f"doubtful: {counted(doubts.total(), 'time')} ({reasons}); measure again before relying on one")
+    not_measured = Counter(
+        (r.status, r.family, r.kernel, r.reason) for problem in trouble.not_measured(results) for r in problem.results
+    )
+    for (status, family, kernel, reason), count in not_measured.items():
+        lines.append(f"{status}: {family} {kernel}, {counted(count, 'case')}: {reason}")
+    return "".join(map(wrapped, lines))

@@ -4,20 +4,32 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from flopline.display.tables import duration, printable, table_text
+from flopline.display.tables import duration, printable
+from flopline.report.terminal_table import fitted_text, wrapped
 from flopline.results.verdicts import REGRESSIONS, Verdict
 
 MAX_ROWS = 40  # This limits the rows of each harmless verdict. Regressions are always listed.
 MAX_COMMANDS = 10
 
 
+def was_measured(verdict: Verdict) -> bool:
+    """Say whether a verdict has anything to show. Those that have not are only counted."""
+    if verdict.verdict not in ("same", "added"):
+        return True
+    return verdict.reason != "not measured again" and bool(verdict.new_seconds)
+
+
 def text(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, *, everything: bool = False) -> str:
+    """Lay out verdicts that are sorted with the worst first."""
     shown = _shown(verdicts, everything)
-    columns = _columns(shown)
-    lines = [*map(printable, notes), "", table_text(list(columns), zip(*columns.values(), strict=True))]
+    table = fitted_text(
+        _columns(shown), shareable=("kernel", "notes"), optional=(">machine's drift", ">base", ">new", ">threads")
+    )
+    parts = [table, "".join(map(wrapped, notes))]
     if commands := _commands(verdicts, everything):
-        lines += ["To settle the unclear:", *(f"  {printable(command)}" for command in commands), ""]
-    return "\n".join([*lines, _tally(verdicts, len(shown), threshold), ""]).lstrip("\n")
+        # A command is never wrapped, so that it can be copied.
+        parts.append("To settle the unclear:\n" + "".join(f"  {printable(command)}\n" for command in commands))
+    return "\n".join(filter(None, [*parts, wrapped(_tally(verdicts, shown, threshold))]))
 
 
 def markdown(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, *, everything: bool = False) -> str:
@@ -36,9 +48,9 @@ def markdown(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float
         ),
     ]
     parts = [
-        f"**{_tally(verdicts, len(shown), threshold)}**",
+        f"**{_tally(verdicts, shown, threshold)}**",
         "\n".join(f"- {_code(note)}" for note in notes),
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        "\n".join(f"| {' | '.join(row)} |" for row in rows) if shown else "",
     ]
     if commands := _commands(verdicts, everything):
         parts += ["To settle the unclear:", "\n".join(f"    {printable(command)}" for command in commands)]
@@ -54,7 +66,7 @@ def _code(words: str) -> str:
 def _shown(verdicts: Sequence[Verdict], everything: bool) -> list[Verdict]:
     seen: Counter[str] = Counter()
     shown = []
-    for verdict in verdicts:
+    for verdict in verdicts if everything else filter(was_measured, verdicts):
         seen[verdict.verdict] += 1
         if everything or verdict.verdict in REGRESSIONS or seen[verdict.verdict] <= MAX_ROWS:
             shown.append(verdict)
@@ -91,7 +103,11 @@ def _commands(verdicts: Sequence[Verdict], everything: bool) -> list[str]:
     return [*commands[:MAX_COMMANDS], f"# and {len(commands) - MAX_COMMANDS:,} more, which --all shows"]
 
 
-def _tally(verdicts: Sequence[Verdict], shown: int, threshold: float) -> str:
+def _tally(verdicts: Sequence[Verdict], shown: Sequence[Verdict], threshold: float) -> str:
     counts = ", ".join(f"{count:,} {word}" for word, count in Counter(v.verdict for v in verdicts).items())
-    hidden = f"; {len(verdicts) - shown:,} not listed, which --all shows" if shown < len(verdicts) else ""
-    return f"{counts} (threshold {100 * threshold:g}%{hidden})"
+    remarks = [f"threshold {100 * threshold:g}%"]
+    if not_measured := sum(not was_measured(verdict) for verdict in verdicts):
+        remarks.append(f"{not_measured:,} of these could not run or were not measured again")
+    if len(shown) < len(verdicts):
+        remarks.append(f"{len(verdicts) - len(shown):,} not listed, which --all shows")
+    return f"{counts} ({'; '.join(remarks)})"

@@ -1,15 +1,29 @@
 """What summaries and reports say about FP8: its speed, beside what quantising loses."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
-from flopline.display.findings import Finding, Findings, Section, Timed, by_kernel, typical
+from flopline.display import trust
+from flopline.display.charts import Axis, Chart, rate_axis, rate_point
+from flopline.display.findings import Finding, Findings, KeyFigure, Timed, by_kernel, highest_rate, typical
 from flopline.display.tables import figure, marked, rate
 from flopline.results.record import Result
 
 
 class Fp8Findings(Findings):
+    about = (
+        "A matrix product whose operands are rounded to 8-bit floating point (FP8). A case is named "
+        "type/m x k x n/tiles, for an m by k matrix times a k by n one. The quantisation loss is what that rounding "
+        "costs; the check error only says how closely a kernel computes the rounded product."
+    )
+    about_charts = "Up and to the left is better. Bars span the slowest and the fastest round."
+    terms: ClassVar[Mapping[str, str]] = {
+        "quantisation loss": "How far the output is from the exact product of the operands before they were rounded "
+        "to FP8, relative to its size. It is the price of the format, and no fault of the kernel.",
+        "double_row": "The kernel that scales each block of a row separately, as AWS Neuron's double-row mode does.",
+        "unquantized": "The baseline kernel, which multiplies in the case's own type without FP8.",
+    }
+
     def headlines(self) -> dict[str, Any]:
         plain = [one for one in self.timed if one.result.detail("quantization") == "none"]
         quantized = [one for one in self.timed if one.result.detail("quantization") != "none"]
@@ -21,41 +35,53 @@ class Fp8Findings(Findings):
             "unquantized_error_percent": _worst_error_percent(plain),
         }
 
+    def key_figures(self, place: str) -> Iterator[KeyFigure]:
+        quantized = [one for one in self._with_loss(place) if one.result.kernel != self.baseline]
+        if on_hardware := [one for one in quantized if not one.result.is_emulated_or_simulated]:
+            best = highest_rate(on_hardware)
+            detail = f"{self.kernel_name(best.result)}, quantisation loss {_loss(best.result):.2%}"
+            yield KeyFigure("FP8 matmul", best.rate_text, detail, trust.caveats([best.result]))
+        elif quantized:
+            loss, labels = _worst_error_percent(quantized), trust.caveats(one.result for one in quantized)
+            yield KeyFigure("FP8 quantisation loss", f"{loss:.2f}%", "not timed on FP8 hardware", labels)
+
     def statements(self, place: str) -> Iterator[Finding]:
-        kernels = by_kernel(one for one in self.timed_at(place) if _loss(one.result) is not None)
-        plain_error = _worst_error_percent(kernels.pop(self.baseline, []))
+        kernels = by_kernel(self._with_loss(place))
+        plain_loss = _worst_error_percent(kernels.get(self.baseline, []))
         for kernel, own in kernels.items():
-            best = max(own, key=lambda one: one.flops_per_second)
-            error = f"errs by {_worst_error_percent(own):.2f}%"
-            if plain_error is not None:
-                error += f", against {plain_error:.2f}% without quantising"
+            if kernel == self.baseline:
+                continue
+            best = highest_rate(own)
+            loss = f"has a quantisation loss of up to {_worst_error_percent(own):.2f}%"
+            if plain_loss is not None:
+                loss += f", against {plain_loss:.2f}% without FP8"
             speed = f"reaches {rate(best.flops_per_second)}"
             if speedup := typical(one.speedup for one in own):
-                speed += f", {figure(speedup)}x the unquantised kernel's speed"
+                speed += f", and is typically {figure(speedup)}x as fast as {self.baseline}"
             if best.result.is_emulated_or_simulated:
-                speed += f"; but it is {best.result.labels[-1]}, so only the error says anything about FP8 hardware"
-            yield Finding("FP8", f"{kernel} {error}. It {speed}.", best.result.labels)
+                how = "simulated" if "simulated" in best.result.labels else "emulated"
+                speed += f"; but it is {how}, so only the loss says anything about FP8 hardware"
+            yield Finding("FP8", f"{kernel} {loss}. It {speed}.", trust.caveats([best.result]))
 
-    def sections(self, several_places: bool) -> Iterator[Section]:
-        from flopline.display import charts
-
-        curves = charts.curves_spec("error against the unquantised product (%)", "GFLOP/s", "linear")
-        error_bars, _, points, *_ = curves["layer"]
-        spec = {**curves, "layer": [error_bars, points], "width": 460}
-        by_place = defaultdict(list)
-        for result, _, _ in self.timed:
-            if loss := _loss(result):
-                row = {"x": 100 * loss, "series": marked(result.kernel, result.labels)}
-                by_place[result.place].append(row | charts.rate_row(result, result.flops))
-        drawn = [
-            charts.Chart(place, charts.labels_of([one.result for one in self.timed_at(place)]), spec, rows)
-            for place, rows in by_place.items()
+    def charts(self, place: str) -> Iterator[Chart]:
+        points = [
+            rate_point(result, 100 * loss, marked(self.kernel_name(result), trust.caveats([result])), result.flops)
+            for result, _, _ in self.timed_at(place)
+            if (loss := _loss(result)) is not None
         ]
-        about = "The error is the relative Frobenius distance from the exact product of the unquantised operands."
-        yield Section("fp8", "FP8: speed beside error", about, drawn)
+        if points:
+            x = Axis("quantisation loss (%)", from_zero=True)
+            yield Chart("Speed beside loss", x, rate_axis("GFLOP/s"), points, joined=False)
 
-    def terminal_columns(self) -> dict[str, list[str]]:
-        return {">lost to FP8": [f"{loss:.2%}" if (loss := _loss(result)) else "" for result in self.results]}
+    def columns(self) -> dict[str, list[float | None]]:
+        losses = map(_loss, self.results)
+        return {"quantisation loss (%)": [None if loss is None else 100 * loss for loss in losses]}
+
+    def sweep_axis(self, sweep: Sequence[Result]) -> str:
+        return "block width along k"
+
+    def _with_loss(self, place: str) -> list[Timed]:
+        return [one for one in self.trusted_at(place) if _loss(one.result) is not None]
 
 
 def _loss(result: Result) -> float | None:

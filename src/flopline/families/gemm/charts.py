@@ -1,29 +1,25 @@
 """The charts of gemm's sweeps, with their cliffs marked."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from flopline.display.charts import Chart, curves_spec, labels_of, rate_row, scale_for
+from flopline.display.charts import Chart, rate_axis, rate_point, size_axis
+from flopline.display.findings import grouped
 from flopline.families.gemm.cliffs import Cliff
 from flopline.families.gemm.sweeps import Curve
 
 
 def sweep_charts(curves: Sequence[Curve], cliffs: Sequence[tuple[Curve, Cliff]]) -> Iterator[Chart]:
-    marks = {(curve.sweep, curve.series, cliff.x): f"{cliff.cause}: {cliff.why}" for curve, cliff in cliffs}
-    panels = defaultdict(list)
-    for curve in curves:
-        panels[curve.sweep].append(curve)
+    """Draw one chart for each sweep. Those with a cliff come first."""
+    cliff_at = {(curve.sweep, curve.series, cliff.x): cliff for curve, cliff in cliffs}
     with_cliffs = {curve.sweep for curve, _ in cliffs}
-    for name, lines in sorted(panels.items(), key=lambda panel: panel[0] not in with_cliffs):
-        rows = [
-            {
-                "x": x,
-                "series": line.series,
-                "cliff": marks.get((name, line.series, int(x))),
-                **rate_row(r, r.flops),
-            }
-            for line in lines
-            for x, r in line.points
-        ]
-        labels = labels_of([result for line in lines for _, result in line.points])
-        yield Chart(f"gemm: {name}", labels, curves_spec(lines[0].axis, "GFLOP/s", scale_for(rows)), rows)
+    sweeps = grouped(curves, lambda curve: curve.sweep)
+    for name in sorted(sweeps, key=lambda name: name not in with_cliffs):
+        points = []
+        for curve in sweeps[name]:
+            for x, result in curve.points:
+                point = rate_point(result, x, curve.series, result.flops)
+                if cliff := cliff_at.get((name, curve.series, int(x))):
+                    point = replace(point, flagged=True, note=f"A cliff ({cliff.cause}): {cliff.why}")
+                points.append(point)
+        yield Chart(f"Sweep: {name}", size_axis(sweeps[name][0].axis, points), rate_axis("GFLOP/s"), points)

@@ -1,12 +1,16 @@
 """What summaries and reports say about dense GEMMs: the best rates, and the cliffs along sweeps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from flopline.display.findings import Finding, Findings, Section, Timed, section_of_sweeps
+from flopline.display import trust
+from flopline.display.charts import Chart
+from flopline.display.findings import Finding, Findings, KeyFigure, Table, Timed, grouped
 from flopline.display.tables import rate
 from flopline.families.gemm import sweeps
+from flopline.families.gemm.charts import sweep_charts
 from flopline.families.gemm.cliffs import Cliff
 from flopline.results.record import Result
 
@@ -14,37 +18,79 @@ WORST_CLIFFS = 3  # This many are named among the findings.
 
 
 class GemmFindings(Findings):
-    @cached_property
-    def curves(self) -> list[sweeps.Curve]:
-        return sweeps.gemm_curves(self.results)
+    about = (
+        "Dense matrix multiplication. A case is named form/type/m x k x n: an m by k matrix times a k by n one, so k "
+        "is the size that is summed over. The forms are mm, linear, concat and bmm, and a layout of nt, tn or tt "
+        "follows if an operand is transposed."
+    )
+    about_charts = "Bars span the slowest and the fastest round. A red ring marks a cliff."
+    terms: ClassVar[Mapping[str, str]] = {
+        "gemm": "General matrix multiplication: the product of two dense matrices.",
+        "m x k x n": "The order of the sizes: an m by k matrix times a k by n one gives an m by n output.",
+        "mm": "One matrix times another.",
+        "bmm": "A batch of independent matrix products.",
+        "concat": "A batch that is folded into m, which makes it one product.",
+        "nt": "A layout in which the right operand is a transposed view. nn, the default, has neither transposed.",
+        "tn": "A layout in which the left operand is a transposed view.",
+        "tt": "A layout in which both operands are transposed views.",
+        "cliff": "A drop in the rate of over 5% between neighbouring sizes, which exceeds the noise and the trend.",
+    }
 
     @cached_property
-    def cliffs(self) -> list[tuple[sweeps.Curve, Cliff]]:
-        return sweeps.cliffs_of(self.curves)
+    def _curves(self) -> dict[str, list[sweeps.Curve]]:
+        """Each machine's curves, named with the kernel's options where those tell them apart."""
+        return {
+            place: [self._with_options(curve) for curve in sweeps.gemm_curves(own)]
+            for place, own in grouped(self.results, lambda result: result.place).items()
+        }
+
+    def _with_options(self, curve: sweeps.Curve) -> sweeps.Curve:
+        result = curve.points[0][1]
+        return replace(curve, series=self.kernel_name(result) + curve.series.removeprefix(result.kernel))
+
+    @cached_property
+    def _cliffs(self) -> dict[str, list[tuple[sweeps.Curve, Cliff]]]:
+        return {place: sweeps.cliffs_of(_without_doubts(curves)) for place, curves in self._curves.items()}
 
     def headlines(self) -> dict[str, Any]:
         best = _best_by_type(self.timed)
         numbers: dict[str, Any] = {f"best_{dtype}_gflops": best[dtype].flops_per_second / 1e9 for dtype in sorted(best)}
         return {**numbers, "best_shape": max(self.timed, key=lambda one: one.flops_per_second).result.title}
 
+    def key_figures(self, place: str) -> Iterator[KeyFigure]:
+        for best in _best_of_each_type(self.trusted_at(place)):
+            yield self.rate_figure(f"Dense matmul, {best.result.case.get('dtype')}", best)
+
     def statements(self, place: str) -> Iterator[Finding]:
-        timed = self.timed_at(place)
-        if timed:
-            yield _best_rate(timed)
-        cliffs = [(curve, cliff) for curve, cliff in self.cliffs if curve.points[0][1].place == place]
+        for best in _best_of_each_type(self.trusted_at(place)):
+            result = best.result
+            text = f"{rate(best.flops_per_second)}, by {self.kernel_name(result)} on {result.title}"
+            if result.roofline:
+                peak, source = result.roofline["peak_flops_per_second"], result.roofline["source"]
+                text += f", which is {best.flops_per_second / peak:.0%} of the {source} peak of {rate(peak)}"
+            yield Finding(f"Best in {result.case.get('dtype')}", text + ".", trust.caveats([result]))
+        cliffs = self._cliffs.get(place, [])
         for curve, cliff in cliffs[:WORST_CLIFFS]:
             fall = f"falls by {cliff.drop:.0%}, from {rate(cliff.before)} to {rate(cliff.after)}, {cliff.where}"
             cause = "It is unexplained." if cliff.cause == "unexplained" else f"Cause: {cliff.cause}; {cliff.why}."
             text = f"On the sweep {curve.sweep}, {curve.series} {fall}. {cause}"
-            yield Finding("Cliff", text, curve.points[0][1].labels)
-        if not cliffs and len(timed) > 2:
+            yield Finding("Cliff", text, trust.caveats([curve.points[0][1]]))
+        if not cliffs and any(len(curve.points) >= sweeps.MIN_INFERRED for curve in self._curves.get(place, [])):
             yield Finding("Cliffs", "No drop along a sweep stands out from the noise.")
 
-    def sections(self, several_places: bool) -> Iterator[Section]:
-        from flopline.families.gemm.charts import sweep_charts
+    def charts(self, place: str) -> Iterator[Chart]:
+        curves = [curve for curve in self._curves.get(place, []) if len(curve.points) > 1]
+        yield from sweep_charts(curves, self._cliffs.get(place, []))
+        on_a_curve = {id(result) for curve in curves for _, result in curve.points}
+        yield from self.rate_charts([one for one in self.timed_at(place) if id(one.result) not in on_a_curve])
 
-        charts = list(sweep_charts(self.curves, self.cliffs))
-        yield section_of_sweeps(charts, {"Cliffs, worst first": sweeps.cliff_table(self.cliffs)} if self.cliffs else {})
+    def tables(self, place: str) -> Iterator[Table]:
+        if cliffs := self._cliffs.get(place):
+            yield Table("Every cliff, worst first", *sweeps.cliff_table(cliffs))
+
+    def sweep_axis(self, sweep: Sequence[Result]) -> str:
+        swept = [side for side in "mkn" if all(r.sweep and r.case.get(side) == r.sweep["x"] for r in sweep)]
+        return " = ".join(swept) or "swept size"
 
     def terminal_text(self) -> str:
         """Name the best shape that a search found, for each machine, kernel and type."""
@@ -66,15 +112,15 @@ def _best_by_type(timed: Sequence[Timed]) -> dict[str, Timed]:
     return {str(one.result.case.get("dtype")): one for one in sorted(timed, key=lambda one: one.flops_per_second)}
 
 
-def _best_rate(timed: Sequence[Timed]) -> Finding:
+def _best_of_each_type(timed: Sequence[Timed]) -> list[Timed]:
+    """Return the highest rate in each type, the highest first. Emulated and simulated ones come last."""
     # Some hardware multiplies zeros faster than real values, so they count only if nothing else was measured.
     realistic = [one for one in timed if one.result.case.get("fill", "normal") == "normal"] or timed
-    best, *others = sorted(_best_by_type(realistic).values(), key=lambda one: -one.flops_per_second)
-    text = f"{rate(best.flops_per_second)}, by {best.result.kernel} on gemm {best.result.title}"
-    if roofline := best.result.roofline:
-        peak = roofline["peak_flops_per_second"]
-        text += f", which is {best.flops_per_second / peak:.0%} of the {roofline['source']} ceiling of {rate(peak)}"
-    if others:
-        text += ". Other types: "
-        text += ", ".join(f"{one.result.case.get('dtype')} {rate(one.flops_per_second)}" for one in others)
-    return Finding("Best rate", text + ".", best.result.labels)
+    best = _best_by_type(realistic).values()
+    return sorted(best, key=lambda one: (one.result.is_emulated_or_simulated, -one.flops_per_second))
+
+
+def _without_doubts(curves: Sequence[sweeps.Curve]) -> list[sweeps.Curve]:
+    """Leave out the doubtful points, as the drop after one would pass for a cliff."""
+    trusted = (replace(curve, points=[(x, r) for x, r in curve.points if not trust.doubts(r)]) for curve in curves)
+    return [curve for curve in trusted if curve.points]

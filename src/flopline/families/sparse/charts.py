@@ -1,39 +1,20 @@
 """The charts of speed-up against sparsity."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from flopline.display.charts import Chart, curves_spec
-from flopline.display.tables import marked
+from flopline.display.charts import Axis, Chart, Guide, Point
+from flopline.display.findings import grouped
 from flopline.families.sparse.pruning import Pruned
 
 
-def pruning_charts(rows: Sequence[Pruned], several_places: bool) -> Iterator[Chart]:
-    panels = defaultdict(list)
-    for row in rows:
-        title = f"{row.operation}: {row.subject}"
-        panels[f"{row.place}: {title}" if several_places else title, row.labels].append(row)
-    spec = curves_spec("sparsity (%)", "speed-up over dense (x)", "linear", "log", 1.0)
-    spec = {**spec, "layer": [_with_colours(layer, sorted({row.kernel for row in rows})) for layer in spec["layer"]]}
-    for (title, labels), members in panels.items():
+def pruning_charts(rows: Sequence[Pruned]) -> Iterator[Chart]:
+    """Draw one chart for each operation and layer shape or network, with a line for each kernel."""
+    panels = grouped(rows, lambda row: (row.operation, row.subject, row.labels))
+    for (operation, subject, _), kernels in panels.items():
         points = [
-            {
-                "x": round(100 * x, 2),
-                "y": y,
-                "low": low,
-                "high": high,
-                "series": row.kernel,
-                "case": marked(title, labels),
-            }
-            for row in members
-            for x, (y, low, high) in row.speedups.items()
+            Point(round(100 * sparsity, 2), ratio, row.kernel, row.results[sparsity], (low, high))
+            for row in kernels
+            for sparsity, (ratio, low, high) in row.speedups.items()
         ]
-        yield Chart(title, labels, spec, points)
-
-
-def _with_colours(layer: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    """Fix a layer's colours, so that a kernel has the same one in every chart."""
-    if not (colour := layer["encoding"].get("color")):
-        return layer
-    return {**layer, "encoding": {**layer["encoding"], "color": {**colour, "scale": {"domain": names}}}}
+        x, y = Axis("sparsity (%)"), Axis("speed-up over dense (x)", "log")
+        yield Chart(f"{operation}: {subject}", x, y, points, [Guide("as fast as dense", level=1.0)])

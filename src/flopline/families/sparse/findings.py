@@ -1,24 +1,52 @@
 """What summaries and reports say about pruned matrices: from which sparsity they beat dense ones."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from flopline.display.findings import Finding, Findings, Section, typical
-from flopline.display.tables import figure
+from flopline.display.charts import Chart
+from flopline.display.findings import Finding, Findings, KeyFigure, Table, grouped, typical
+from flopline.display.tables import counted, figure
 from flopline.families.sparse import pruning
+from flopline.families.sparse.charts import pruning_charts
 from flopline.results.record import Result
 
 # For each operation, the sparsities in percent that get a line in `dvc metrics`.
 HEADLINE_SPARSITIES = {"spmm": (50, 90, 98), "spmv": (90,), "spgemm": (90, 98)}
+USUAL_SPARSITY = 0.9  # The first screen gives the speed-up at the measured sparsity nearest to this.
 
 
 class SparseFindings(Findings):
+    about = (
+        "A pruned weight matrix times a dense matrix (spmm), a vector (spmv) or another pruned matrix (spgemm). A case "
+        "is named operation/type/network/pruning method/sparsity/layer/n, where n is the other operand's width. Only "
+        "products of non-zeros count as FLOPs, for the dense baseline too."
+    )
+    about_charts = (
+        "Above the dashed line, a sparse kernel beats the dense one on the same matrix. Bars span the rounds, in each "
+        "of which the two took turns."
+    )
+    terms: ClassVar[Mapping[str, str]] = {
+        "spmm": "A sparse matrix times a dense matrix.",
+        "spmv": "A sparse matrix times a dense vector.",
+        "spgemm": "A sparse matrix times another sparse matrix.",
+        "sparsity": "The share of a matrix's entries that are zero.",
+        "break-even": "The lowest measured sparsity from which a kernel beats the dense one at every higher sparsity.",
+        "within the noise": "The sparse kernel was ahead in the median, but not in every round.",
+        "generated": "The matrices were pruned at random in the shapes of real layers. They are not trained weights.",
+    }
+
     @cached_property
-    def networks(self) -> list[pruning.Pruned]:
-        return pruning.by_network(self.results)
+    def _networks(self) -> dict[str, list[pruning.Pruned]]:
+        places = {result.place for result in self.results}
+        return {place: pruning.by_network([one.result for one in self.trusted_at(place)]) for place in places}
+
+    def _forward_rivals(self, place: str) -> list[list[pruning.Pruned]]:
+        """Group the kernels by operation and network. In each group, the one that pays soonest comes first."""
+        forward = [row for row in self._networks.get(place, []) if "backward" not in row.operation]
+        groups = grouped(forward, lambda row: (row.operation, row.subject, row.labels)).values()
+        return [sorted(rows, key=lambda row: math.inf if row.break_even is None else row.break_even) for rows in groups]
 
     def headlines(self) -> dict[str, Any]:
         """Give the best sparse kernel's speed-up over dense, as a geometric mean over the forward cases."""
@@ -37,41 +65,45 @@ class SparseFindings(Findings):
                 )
         return numbers
 
+    def key_figures(self, place: str) -> Iterator[KeyFigure]:
+        if not (groups := self._forward_rivals(place)):
+            yield from super().key_figures(place)
+        for best, *_ in groups:
+            sparsity = min(best.speedups, key=lambda level: abs(level - USUAL_SPARSITY))
+            pays = "never stays ahead" if best.break_even is None else f"break-even at {best.answer}"
+            yield KeyFigure(
+                f"Pruned to {100 * sparsity:.3g}%, over dense",
+                f"{figure(best.speedups[sparsity].ratio)}x",
+                f"{best.kernel} on {best.operation}; {pays}",
+                best.labels,
+            )
+
     def statements(self, place: str) -> Iterator[Finding]:
-        groups = defaultdict(list)
-        for row in self.networks:
-            if row.place == place and "backward" not in row.operation:
-                groups[row.operation, row.subject, row.labels].append(row)
-        for (operation, network, labels), rows in groups.items():
-            rows.sort(key=lambda row: math.inf if row.break_even is None else row.break_even)
+        if not (groups := self._forward_rivals(place)):
+            yield from super().statements(place)
+        for rows in groups:
             answers = "; ".join(f"{r.kernel} {'never' if r.break_even is None else 'from ' + r.answer}" for r in rows)
             best = rows[0]
             sparsest = max(best.speedups)
-            layers = "1 layer" if best.layers == 1 else f"{best.layers} layers"
-            text = f"For {operation}, over {layers} of {network}, sparse beats dense: {answers}. "
-            text += (
-                f"At {100 * sparsest:.3g}%, {best.kernel} is {figure(best.speedups[sparsest].ratio)}x as fast as dense."
-            )
-            yield Finding("Break-even", text, labels)
+            text = f"For {best.operation}, over {counted(best.layers, 'layer')} of {best.subject}, "
+            text += f"sparse beats dense: {answers}. At {100 * sparsest:.3g}% sparsity, "
+            text += f"{best.kernel} is {figure(best.speedups[sparsest].ratio)}x as fast as dense."
+            yield Finding("Break-even", text, best.labels)
 
-    def sections(self, several_places: bool) -> Iterator[Section]:
-        from flopline.families.sparse.charts import pruning_charts
+    def charts(self, place: str) -> Iterator[Chart]:
+        if not (shapes := pruning.by_shape([one.result for one in self.timed_at(place)])):
+            yield from super().charts(place)
+        yield from pruning_charts([row for row in self._networks.get(place, []) if row.layers > 1])
+        yield from pruning_charts(shapes)
 
-        if not (shapes := pruning.by_shape(self.results)):
-            return
-        whole_networks = [row for row in self.networks if row.layers > 1]
-        yield Section(
-            "pruning",
-            "When pruning pays",
-            "Above the dashed line, the sparse kernel beats the dense one on the same matrix. A break-even is the "
-            "lowest measured sparsity from which it stays ahead. Bars span the rounds, in each of which the two "
-            "took turns.",
-            [*pruning_charts(whole_networks, several_places), *pruning_charts(shapes, several_places)],
-            {
-                "Speed-up over dense, with the layers' times added up": pruning.network_table(self.networks),
-                "The sparsity from which each kernel beats dense": pruning.shape_table(shapes),
-            },
-        )
+    def tables(self, place: str) -> Iterator[Table]:
+        if networks := self._networks.get(place):
+            shapes = pruning.by_shape([one.result for one in self.trusted_at(place)])
+            yield Table("Speed-up over dense at each sparsity, over all layers", *pruning.network_table(networks))
+            yield Table("The break-even sparsity of each layer shape", *pruning.shape_table(shapes))
+
+    def sweep_axis(self, sweep: Sequence[Result]) -> str:
+        return "sparsity"
 
     def terminal_text(self) -> str:
         return pruning.text(self.results)

@@ -1,12 +1,22 @@
 """When pruning pays: break-even sparsities for each layer shape, and for whole networks."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Any
 
-from flopline.display.tables import figure, marked, table_text
+from flopline.display.findings import Findings
+from flopline.display.tables import (
+    counted,
+    figure,
+    grouped_table_text,
+    marked,
+    natural_width,
+    table_text,
+    terminal_width,
+)
+from flopline.display.trust import caveats
 from flopline.families.sparse.datasets.layout import level_of
 from flopline.results.record import Result
 from flopline.results.speedups import Speedup, baselines, speedup
@@ -25,6 +35,7 @@ class Pruned:
     labels: tuple[str, ...]
     speedups: dict[float, Speedup]  # The speed-up over dense at each sparsity.
     layers: int = 1
+    results: dict[float, list[Result]] = field(default_factory=dict)  # The kernel's results behind each speed-up.
 
     @property
     def break_even(self) -> float | None:
@@ -50,10 +61,14 @@ def _operation(result: Result) -> str:
     return f"{case.get('op')}{variant}, {case.get('dtype')}"
 
 
-def _rivals(results: Sequence[Result]) -> list[tuple[Result, Result]]:
-    sparse = [result for result in results if result.family == "sparse"]
+def _rivals(results: Sequence[Result]) -> list[tuple[str, Result, Result]]:
+    """Pair each sparse kernel's result with the dense one of its case, and name the kernel with its options."""
+    sparse = [result for result in results if result.family == "sparse" and "operation" not in result.origin]
+    if not sparse:
+        return []
+    name = Findings(sparse, BASELINE).kernel_name
     pairs = zip(sparse, baselines(sparse, BASELINE), strict=True)
-    return [(r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINE]
+    return [(name(r), r, dense) for r, dense in pairs if dense and r.seconds and r.kernel != BASELINE]
 
 
 def _usual_first(group: tuple[Any, object]) -> Any:
@@ -67,42 +82,45 @@ def _sparsity(result: Result) -> float:
 
 def by_shape(results: Sequence[Result]) -> list[Pruned]:
     """Find the break-even of each layer shape. Layers of one shape count together, by their geometric mean."""
-    groups: dict[tuple[str, str, tuple[int, ...], str, tuple[str, ...]], dict[float, list[Speedup]]]
+    groups: dict[tuple[str, str, tuple[int, ...], str, tuple[str, ...]], dict[float, list[tuple[Result, Result]]]]
     groups = defaultdict(lambda: defaultdict(list))
-    for result, dense in _rivals(results):
+    for kernel, result, dense in _rivals(results):
         shape = tuple(result.case[side] for side in "mkn")
-        key = (result.place, _operation(result), shape, result.kernel, tuple(result.labels))
-        groups[key][_sparsity(result)].append(speedup([result], [dense]))
-    return [
-        Pruned(place, operation, "{}x{}, n={}".format(*shape), kernel, labels, _means(levels))
-        for (place, operation, shape, kernel, labels), levels in sorted(groups.items(), key=_usual_first)
-    ]
+        key = (result.place, _operation(result), shape, kernel, tuple(caveats([result])))
+        groups[key][_sparsity(result)].append((result, dense))
+    found = []
+    for (place, operation, shape, kernel, labels), levels in sorted(groups.items(), key=_usual_first):
+        speedups = {sparsity: _mean_speedup(pairs) for sparsity, pairs in sorted(levels.items())}
+        ours = {sparsity: [result for result, _ in pairs] for sparsity, pairs in levels.items()}
+        found.append(Pruned(place, operation, "{}x{}, n={}".format(*shape), kernel, labels, speedups, results=ours))
+    return found
 
 
-def _means(levels: Mapping[float, Sequence[Speedup]]) -> dict[float, Speedup]:
-    return {
-        sparsity: Speedup(*map(geometric_mean, zip(*found, strict=True))) for sparsity, found in sorted(levels.items())
-    }
+def _mean_speedup(pairs: Sequence[tuple[Result, Result]]) -> Speedup:
+    each = [speedup([result], [dense]) for result, dense in pairs]
+    return Speedup(*map(geometric_mean, zip(*each, strict=True)))
 
 
 def by_network(results: Sequence[Result]) -> list[Pruned]:
     """Divide all dense times by all sparse times, over the layers that were measured at every level of pruning."""
     groups: dict[tuple[str, str, str, str, tuple[str, ...]], dict[float | None, dict[Hashable, tuple[Result, Result]]]]
     groups = defaultdict(lambda: defaultdict(dict))
-    for result, dense in _rivals(results):
+    for kernel, result, dense in _rivals(results):
         network, level, layer = level_of(result.case["matrix"])
-        key = (result.place, _operation(result), network or "the given matrices", result.kernel, tuple(result.labels))
+        key = (result.place, _operation(result), network or "the given matrices", kernel, tuple(caveats([result])))
         groups[key][0.5 if result.case.get("two_four") else level][layer, result.case["n"]] = result, dense
     found = []
     for key, levels in sorted(groups.items(), key=_usual_first):
         common = set.intersection(*map(set, levels.values()))
-        speedups = {}
+        speedups, behind = {}, {}
         for level, layers in levels.items():
             chosen = [pair for layer, pair in layers.items() if layer in common or not common]
             ours, dense_ones = zip(*chosen, strict=True)
             actual = 1 - sum(r.case["nnz"] for r in ours) / sum(r.case["m"] * r.case["k"] for r in ours)
-            speedups[round(actual, 2) if level is None else level] = speedup(ours, dense_ones)
-        found.append(Pruned(*key, dict(sorted(speedups.items())), len(common) or max(map(len, levels.values()))))
+            sparsity = round(actual, 2) if level is None else level
+            speedups[sparsity], behind[sparsity] = speedup(ours, dense_ones), list(ours)
+        count = len(common) or max(map(len, levels.values()))
+        found.append(Pruned(*key, dict(sorted(speedups.items())), count, behind))
     return found
 
 
@@ -138,10 +156,24 @@ def _with_machines(titles: list[str], rows: list[list[str]]) -> tuple[list[str],
     return titles, [row[1:] for row in rows]
 
 
+def _network_text(rows: Sequence[Pruned]) -> str:
+    """Lay out `network_table` for the terminal, where a heading names each network once."""
+    titles, cells = network_table(rows)
+    first = titles.index("kernel")
+    groups = defaultdict(list)
+    for row, line in zip(rows, cells, strict=True):
+        groups[f"{', '.join(line[: first - 1])}, {counted(row.layers, 'layer')}"].append(
+            [f"  {row.kernel}", *line[first + 1 :]]
+        )
+    if natural_width(titles[first:], [line for lines in groups.values() for line in lines]) > terminal_width():
+        return table_text(titles, cells)
+    return grouped_table_text(titles[first:], list(groups.items()))
+
+
 def text(results: Sequence[Result]) -> str:
     if not (shapes := by_shape(results)):
         return ""
     return (
         f"\nThe sparsity from which each kernel beats dense, among those measured:\n{table_text(*shape_table(shapes))}"
-        f"\nSpeed-up over dense, with the layers' times added up:\n{table_text(*network_table(by_network(results)))}"
+        f"\nSpeed-up over dense, with the layers' times added up:\n{_network_text(by_network(results))}"
     )

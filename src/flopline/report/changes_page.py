@@ -1,0 +1,52 @@
+"""The page that `compare --html` and `ab --html` write."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flopline.report import glossary, templates
+from flopline.report.verdict_tables import was_measured
+from flopline.results.verdicts import REGRESSIONS, Verdict
+
+SCRIPTS = ("elements.js", "tooltip.js", "terms.js", "changes.js")
+MAX_ROWS = 1000  # This limits the rows of each harmless verdict. Regressions are always listed.
+MAX_REACH = 4  # The intervals are drawn up to this ratio, so that one wide interval does not flatten the others.
+
+
+@dataclass(frozen=True)
+class RatioAxis:
+    """A logarithmic axis from 1 / reach to reach, which all the rows share."""
+
+    reach: float
+
+    def percent(self, ratio: float) -> float:
+        """Return how far along the axis a ratio lies. One beyond either end is drawn at that end."""
+        within = min(max(ratio, 1 / self.reach), self.reach)
+        return round(50 + 50 * math.log(within) / math.log(self.reach), 2)
+
+
+def render(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float) -> str:
+    """Return the page for verdicts that are sorted with the worst first."""
+    counts: Counter[str] = Counter()
+    listed = []
+    for verdict in filter(was_measured, verdicts):
+        counts[verdict.verdict] += 1
+        if verdict.verdict in REGRESSIONS or counts[verdict.verdict] <= MAX_ROWS:
+            listed.append(verdict)
+    ends = [max(end, 1 / end) for one in listed for end in (one.ratio, one.low, one.high) if end]
+    return templates.render(
+        "changes.html",
+        SCRIPTS,
+        terms=glossary.TERMS | glossary.CHANGES,
+        marks=glossary.MARKS | glossary.VERDICTS,
+        verdicts=listed,
+        counts=counts,
+        regressions=sum(counts[outcome] for outcome in REGRESSIONS),
+        not_measured=len(verdicts) - counts.total(),
+        not_listed=counts.total() - len(listed),
+        notes=notes,
+        threshold=threshold,
+        axis=RatioAxis(min(MAX_REACH, 1.05 * max([1 + 2 * threshold, *ends]))),
+        several_machines=len({(verdict.machine, verdict.threads) for verdict in listed}) > 1,
+    )

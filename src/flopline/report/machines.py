@@ -1,0 +1,132 @@
+"""The machines of a report: their names, and which of them is faster at what."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from flopline.display.findings import Findings, grouped, type_of
+from flopline.display.tables import counted, figure, listed
+from flopline.results.record import Result
+
+LEVEL = 1.1  # Machines within this factor of each other are called level, as two runs on one machine differ as much.
+MAX_NAMED = 4  # A sentence names at most this many kinds of work.
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One computer with one thread count or device."""
+
+    place: str
+    name: str  # For people. No two machines of a report have the same.
+    results: Sequence[Result]
+
+    @property
+    def label(self) -> str:
+        return self.results[0].machine
+
+    @property
+    def setup(self) -> dict[str, str]:
+        """The hardware, the libraries' versions and the protocol, each with every value that it had."""
+        values: dict[str, dict[str, None]] = defaultdict(dict)
+        for result in {repr((r.hardware, r.versions, r.protocol)): r for r in self.results}.values():
+            facts = {"hardware": result.hardware, "label": result.machine, "device": result.device, **result.setup()}
+            for name, value in facts.items():
+                if value != "":
+                    values[name][str(value)] = None
+        return {name: listed(list(found), 8) for name, found in values.items()}
+
+
+def machines_of(results: Sequence[Result]) -> list[Machine]:
+    by_place = grouped(results, lambda result: result.place)
+    names = {place: _name(own) for place, own in by_place.items()}
+    uses = Counter(names.values())
+    return [
+        Machine(place, name if uses[name] == 1 else f"{name} ({place})", by_place[place])
+        for place, name in names.items()
+    ]
+
+
+def _name(results: Sequence[Result]) -> str:
+    first = results[0]
+    described = next((result.hardware for result in results if result.hardware), "")
+    name = described.partition(",")[0] or _name_from_label(first.machine)
+    return f"{name}, {counted(first.threads, 'thread')}" if first.device == "cpu" else name
+
+
+def _name_from_label(label: str) -> str:
+    """Older results have only a label, which starts with the hardware's name and ends with the count of CPUs."""
+    found = re.fullmatch(r"(.+?)(-(on|absent-from)-.+|-f\d+m\d+)?-\d+cpu", label)
+    return found[1].replace("-", " ").upper() if found else label
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A machine's time over the fastest machine's: the geometric mean of the cases, and their range."""
+
+    typical: float
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One family in one type, on the cases that several machines all ran."""
+
+    family: str
+    dtype: str
+    cases: int
+    ratios: dict[str, Ratio]  # By the machine's name, with the fastest first.
+
+    @property
+    def work(self) -> str:
+        return f"{self.family} in {self.dtype}" if self.dtype else self.family
+
+    @property
+    def lead(self) -> float:
+        """How many times as fast as the second machine the first is."""
+        return list(self.ratios.values())[1].typical
+
+
+def contests(machines: Sequence[Machine], families: Sequence[Findings]) -> list[Contest]:
+    """Compare the machines by each one's fastest kernel. Types are never mixed, as hardware differs most in those."""
+    found: list[Contest] = []
+    for family in families if len(machines) > 1 else ():
+        times: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+        for machine in machines:
+            for result, seconds, _ in sorted(family.trusted_at(machine.place), key=lambda one: -one.seconds):
+                if not result.is_emulated_or_simulated:
+                    identity = result.identity
+                    times[type_of(result)][identity.case][machine.name] = seconds
+        for dtype, by_case in sorted(times.items()):
+            found += _contests(family.family, dtype, list(by_case.values()))
+    return found
+
+
+def _contests(family: str, dtype: str, cases: Sequence[Mapping[str, float]]) -> Iterator[Contest]:
+    """Yield a contest for the largest set of machines that share cases, and more until every such machine is in one."""
+    compared: set[str] = set()
+    by_machines = grouped(cases, frozenset)
+    for names in sorted(by_machines, key=lambda names: (-len(names), -len(by_machines[names]))):
+        if len(names) < 2 or names <= compared:
+            continue
+        compared |= names
+        shared = [case for case in cases if names <= case.keys()]
+        ranked = sorted(names, key=lambda name: (geometric_mean(case[name] for case in shared), name))
+        each = {name: [case[name] / case[ranked[0]] for case in shared] for name in ranked}
+        ratios = {name: Ratio(geometric_mean(own), min(own), max(own)) for name, own in each.items()}
+        yield Contest(family, dtype, len(shared), ratios)
+
+
+def who_is_faster(contests: Sequence[Contest]) -> Iterator[str]:
+    """Give each machine that leads anywhere a sentence, with its widest leads first."""
+    clear = sorted((contest for contest in contests if contest.lead > LEVEL), key=lambda contest: -contest.lead)
+    for winner, won in grouped(clear, lambda contest: next(iter(contest.ratios))).items():
+        parts = []
+        for second, own in grouped(won, lambda contest: list(contest.ratios)[1]).items():
+            leads = [f"{contest.work} ({figure(contest.lead)}x)" for contest in own]
+            parts.append(f"ahead of {second} at {listed(leads, MAX_NAMED)}")
+        yield f"{winner} is the fastest, {'; '.join(parts)}."
+    if level := [contest.work for contest in contests if contest.lead <= LEVEL]:
+        yield f"The two fastest machines are within {LEVEL - 1:.0%} of each other at {listed(level, MAX_NAMED)}."
