@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flopline import console
 from flopline.api import pairing
-from flopline.cli.output import show_verdicts
+from flopline.cli.output import check_files_to_write, show_verdicts
 from flopline.cli.run import start_server_early
 from flopline.config.tasks import make_tasks
 from flopline.errors import BadInput
@@ -16,6 +16,7 @@ from flopline.results.verdicts import read_max_pairs, read_threshold
 
 
 def main(arguments: Namespace) -> int:
+    check_files_to_write(arguments.html)
     threshold = read_threshold(arguments.threshold or pairing.DEFAULT_THRESHOLD)
     max_pairs = read_max_pairs(arguments.max_pairs or pairing.DEFAULT_MAX_PAIRS)
     given = vars(arguments)

@@ -75,6 +75,7 @@ def _verdict_flags(parser: Parser, threshold: str) -> None:
     parser.add_argument("--threshold", metavar="PERCENT", help=smallest)
     parser.switch("--strict", help="also exit with 1 on `unclear`")
     parser.switch("--all", help="list every row, however many")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page that draws every interval")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print only JSON on stdout")
     form.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
