@@ -36,6 +36,6 @@ def _aggregate(project: Project) -> tuple[str, str]:
     if not results:
         raise BadInput("only: the pattern in params.yaml matches no case; `flopline run family=F --list` shows names")
     summary = metrics.write(project.metrics, results)
-    text = terminal.summary_text(results, summary) + terminal.trouble_text(results)
+    text = terminal.with_trouble(results, terminal.summary_text(results, summary))
     text += f"Every result is in metrics/cases/{results[0].machine}/.\n"
-    return text, terminal.trouble_text([result for result in results if result.failed]).lstrip("\n")
+    return text, terminal.failures_text(results)

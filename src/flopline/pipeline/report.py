@@ -10,7 +10,7 @@ from flopline.sources import PACKAGE
 
 def run(project: Project) -> int:
     def state() -> str:
-        code = [*PACKAGE.rglob("*.py"), *(PACKAGE / "report").glob("*.*")]
+        code = [*PACKAGE.rglob("*.py"), *(PACKAGE / "report" / "web").glob("*.*")]
         return storage.digest(stamps.contents([*project.metrics.rglob("*.json*"), *code, project.report]))
 
     if stamps.read(project.stamp("report")).get("state") != state():
