@@ -140,7 +140,7 @@ def find(target: str | None, lnc: int | None) -> Hardware:
     return Hardware(
         machine=label("aws", target, f"lnc{lnc}", "on" if present else "absent from", host.cpu().machine),
         device="neuron",
-        description=f"{len(present) or 'no'} {target} chip(s), {lnc} physical core(s) to a logical one; {software}",
+        description=f"AWS {target}, {len(present)} chip(s), {lnc} physical core(s) to a logical one; {software}",
         module=f"flopline.devices.neuron.{software.state}",
         cache_bytes=0,
         exclusive=True,
