@@ -6,7 +6,7 @@ from typing import Any
 
 from flopline import console, git
 from flopline.api import pairing
-from flopline.cli.output import show_verdicts
+from flopline.cli.output import check_files_to_write, show_verdicts
 from flopline.cli.run import start_server_early
 from flopline.config.options import read_option
 from flopline.config.tasks import make_tasks
@@ -44,6 +44,7 @@ def _side_request(side: str, given: dict[str, Any]) -> SideRequest:
 
 
 def _compare(project: Project, requests: list[SideRequest], arguments: Namespace) -> int:
+    check_files_to_write(arguments.html)
     threshold = read_threshold(arguments.threshold or pairing.DEFAULT_THRESHOLD)
     max_pairs = read_max_pairs(arguments.max_pairs or pairing.DEFAULT_MAX_PAIRS)
     start_server_early(arguments.overrides)
