@@ -282,3 +282,9 @@ def test_no_score_rises_because_a_case_failed():
 
     before, after = scores({"seconds": 1.0, "samples": [[1.0]]}), scores({"status": "wrong", "seconds": None})
     assert before["score"] == before["my_kernel_score"] > after["score"] == after["my_kernel_score"] == 0
+
+
+def test_a_build_command_is_taken_as_typed(flopline, example):
+    command = "make CFLAGS='-O1 -Wl,-z,now' && echo ${HOME} [a] > said"
+    assert flopline("run", *CASE, *FAST, f"build={command}", "--multirun").status == 0
+    assert Path("said").read_text() == f"{os.environ['HOME']} [a]\n"

@@ -35,6 +35,11 @@ def text_keys() -> dict[str, TextReader]:
     return {"out": as_path, "only": as_text, "family": as_text, **of_families}
 
 
+def _text_reader(key: str) -> TextReader | None:
+    """Return the reader of a key that is taken as typed. Any operation's `build` is, as it is a shell command."""
+    return as_text if re.fullmatch(r"([^.]+\.)?build", key) else text_keys().get(key)
+
+
 def presets(conf: Path) -> dict[str, list[str]]:
     groups = (folder for folder in conf.iterdir() if folder.is_dir() and any(folder.glob("*.yaml")))
     return {group.name: sorted(file.stem for file in group.glob("*.yaml")) for group in groups}
@@ -107,10 +112,11 @@ def _split(argument: str) -> tuple[str, str]:
 
 
 def _as_typed(key: str, value: str) -> str:
-    if key not in text_keys() or value == "null":
+    read = _text_reader(key)
+    if not read or value == "null":
         return value
     already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    return quoted(text_keys()[key](value[1:-1] if already_quoted else value, Path.cwd()))
+    return quoted(read(value[1:-1] if already_quoted else value, Path.cwd()))
 
 
 def quoted(text: str) -> str:
@@ -146,8 +152,8 @@ def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[st
         raise BadInput("params.yaml must hold keys with values, such as `gemm: {preset: quick}`")
     for key, value in _leaves(params):
         key = key.removesuffix(".preset")
-        if key in text_keys():
-            yield key, quoted(text_keys()[key](str(value), project.root))
+        if read := _text_reader(key):
+            yield key, quoted(read(str(value), project.root))
         else:
             yield key, str(value) if key in groups else _written(value)
 
@@ -185,6 +191,8 @@ def _choices(key: str, value: str) -> list[str]:
         if not (value.isdecimal() and 0 < int(value) <= MAX_JOBS):
             raise BadInput(f"shards={value}: give a whole number from 1 to {MAX_JOBS:,}")
         return [f"shard={number}/{value}" for number in range(1, int(value) + 1)]
+    if _text_reader(key) and key not in text_keys():
+        return [f"{key}={value}"]
     if key in text_keys():
         whole = (
             key == "out" or "://" in value or value[:1] in "'\"[" or Path(text_keys()[key](value, Path.cwd())).exists()
