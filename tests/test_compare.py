@@ -125,3 +125,31 @@ def test_merging_loses_and_doubles_nothing(compare, flopline):
     found = sorted((v["case"]["m"], v["verdict"]) for v in verdicts)
     assert found == [(1, "same"), (2, "same"), (2, "slower"), (3, "added")]
     flopline("merge", "base", "--out", "all").refused("--overwrite")
+
+
+@pytest.mark.parametrize(("seconds", "loop_seconds"), [(0.95e-3, 0.7), (1.2e-3, 1.2)])
+def test_the_ratio_is_the_measured_one_and_calibration_creates_no_verdict(compare, seconds, loop_seconds):
+    base = timed(1, yardsticks={"gemm": [50e-6] * 3, "scalar": [50e-6] * 3})
+    new = timed(1, seconds, yardsticks={"gemm": [50e-6 * loop_seconds] * 3, "scalar": [50e-6 * loop_seconds] * 3})
+    [verdict] = compare([base], [new], "--json").json
+    assert verdict["verdict"] == "unclear" and verdict["ratio"] == pytest.approx(seconds / 1e-3)
+    assert verdict["low"] <= verdict["ratio"] <= verdict["high"]
+    assert verdict["details"]["corrected_ratio"] == pytest.approx(seconds / 1e-3 / loop_seconds, rel=0.1)
+
+
+@pytest.mark.parametrize(("status", "expected"), [("wrong", "broke"), ("unsupported", "unclear")])
+def test_a_failure_on_another_machine_is_a_failure(compare, status, expected):
+    [verdict] = compare([timed(1)], [replace(untimed(1, status), machine="other")], "--json").json
+    assert verdict["verdict"] == expected
+
+
+def test_of_two_measurements_of_a_case_the_later_counts(flopline):
+    write_results(Path("base.jsonl"), [timed(1)])
+    write_results(Path("both.jsonl"), [later(timed(1, 2e-3)), timed(1)])
+    outcome = flopline("compare", "base.jsonl", "both.jsonl")
+    assert outcome.status == 1 and "1 slower" in outcome.stdout and "1 result(s) are left out" in outcome.stdout
+
+
+@pytest.mark.parametrize(("threshold", "warns"), [("0.5", True), ("0.5%", False), ("0.05", False)])
+def test_a_threshold_that_can_be_read_in_two_ways_brings_a_warning(compare, threshold, warns):
+    assert ("is read as 50%" in compare([timed(1)], [timed(1)], "--threshold", threshold).stderr) == warns

@@ -13,10 +13,13 @@ from flopline.devices.base import Device
 from flopline.engine.checker import Checker, kernel_context
 from flopline.engine.job import Job
 from flopline.engine.operands import Operands, named_keywords
+from flopline.engine.skipped_work import ConsecutiveCalls
 from flopline.errors import BadInput, CannotBeChecked, WrongOutput
 from flopline.operations.base import Case
 from flopline.operations.family import Kernel
 from flopline.planning.planner import Task
+
+CONSECUTIVE_CALLS_SECONDS = 0.02
 
 
 def check_task(task: Task) -> None:
@@ -49,7 +52,10 @@ def _check_case(job: Job, kernel: Kernel, case: Case, device: Device, folder: Pa
     checker.verify(output, "in the first call")
     checker.poison(output)
     checker.verify_further_calls(1 + (job.protocol.verify_calls or 0))
-    checker.verify_with_new_values("with new values in the operands")
+    consecutive_calls = ConsecutiveCalls(checker)
+    _, output = checker.verify_with_new_values("with new values in the operands")
+    checker.poison(output)
+    consecutive_calls.run(CONSECUTIVE_CALLS_SECONDS, least=2)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flopline.report import settle
-from flopline.results.compare import compare, differences
+from flopline.results.compare import compare, differences, newest
 from flopline.results.stored import Stored
 from flopline.results.verdicts import Verdict
 
@@ -22,6 +22,9 @@ def compare_stored(base: Stored, new: Stored, threshold: float) -> list[Verdict]
 def notes(base: Stored, new: Stored, verdicts: list[Verdict]) -> list[str]:
     """Say what each side is, and what differed between them."""
     lines = [f"base: {base.title}; new: {new.title}", *differences(base.results, new.results)]
-    if (left_out := len(base.results) - sum(verdict.verdict != "added" for verdict in verdicts)) > 0:
+    counted = [len(newest(side.results)) for side in (base, new)]
+    if older := len(base.results) + len(new.results) - sum(counted):
+        lines.append(f"{older:,} result(s) are left out, as their side holds a later measurement of the same case")
+    if (left_out := counted[0] - sum(verdict.verdict != "added" for verdict in verdicts)) > 0:
         lines.append(f"{left_out:,} result(s) of another machine or of a search have no counterpart")
     return lines

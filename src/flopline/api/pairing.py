@@ -197,3 +197,5 @@ def _notes(results: Sequence[tuple[Result, Result]], sides: Sequence[Side]) -> I
         for name in base | new:
             if base.get(name) != new.get(name):
                 yield f"{name}: {base.get(name)} -> {new.get(name)}"
+    if any({side.protocol.get("output") for side in pair} == {"reused", "allocated"} for pair in results):
+        yield "one side allocates its output in every call and the other reuses it, which can cost a few per cent"

@@ -1,11 +1,11 @@
 """What a worker needs from a device."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import repeat
+from time import perf_counter  # The function itself is kept, so that a kernel that patches `time` changes nothing.
 from typing import Any
 
 import torch
@@ -125,7 +125,7 @@ class Device(ABC):
         return Readings()
 
     def clock(self) -> float:
-        return time.perf_counter()
+        return perf_counter()
 
     def time(self, call: Callable[[], Any], calls: int) -> tuple[float, Any]:
         """Return the seconds that `calls` calls take in all, and the last call's output."""

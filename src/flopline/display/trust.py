@@ -36,6 +36,8 @@ def marks(result: Result) -> list[str]:
     found = list(dict.fromkeys([*result.labels, *doubts(result)]))
     if result.drifting:
         found.append("drifting")
+    if result.details.get("host_bound"):
+        found.append("host-bound")
     if result.status == "ok" and result.failed:
         found.append("missed its latency limit")
     return found

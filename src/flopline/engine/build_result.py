@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 METHOD = 1  # Raise this with any change to the way of measuring that moves times.
 DRIFT_RATIO = 1.1
+BUSY_SHARE = 0.25
+MIN_SECONDS_FOR_BUSY = 0.03  # In a shorter measurement, one interruption is enough for a large share.
 
 
 def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings | None = None) -> Result:
@@ -94,6 +96,7 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
     details["error_limit"] = limit
     details["waiting_share"] = round(median(measurement.waiting_share for measurement in rounds), 3)
     details["timed_calls"] = sum(measurement.calls for measurement in rounds)
+    details["checked_calls"] = sum(measurement.checked_calls for measurement in rounds)
     details["cache_resident"] = job.cache == "warm" and result.bytes <= job.hardware.cache_bytes
     seconds = _rounded(median(medians))
     if "host_seconds" in details:
@@ -107,6 +110,7 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
         limit_us = limit_us or case.latency_limit_us
     return replace(
         result,
+        labels=[*result.labels, "busy"] if is_busy(rounds) else result.labels,
         error=error,
         worst_error=worst,
         seconds=seconds,
@@ -137,6 +141,12 @@ def _with_ceilings(result: Result, job: Job, case: Case, ceilings: Ceilings | No
     return replace(
         result, roofline=_rounded(roofline(job, arithmetic, case.flops, result.bytes, result.seconds, ceilings))
     )
+
+
+def is_busy(rounds: Sequence[Measurement]) -> bool:
+    """Say whether other processes held the cores for much of a typical round."""
+    seconds = sum(one.calls * median(one.samples) for one in rounds)
+    return seconds >= MIN_SECONDS_FOR_BUSY and median(one.waiting_share for one in rounds) > BUSY_SHARE
 
 
 def is_drifting(rounds: Sequence[Sequence[float]]) -> bool:

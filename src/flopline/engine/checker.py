@@ -36,8 +36,10 @@ class Checker:
     ) -> None:
         self.problem, self.device = problem, device
         self.verified = dict(verified or {})
+        self.checked_calls = 0
         problem.allows_checksums = device.times_transfers
         self._operands = Operands(problem, device.upload)
+        self.computes_on_copies = self._operands.are_copies
         self._operands_hash = self._hash(self._operands.tensors)
         bound = self._operands.bind(function, context)
         self.prepare_seconds, prepared = self._timed(bound)
@@ -58,6 +60,7 @@ class Checker:
         """Raise WrongOutput, with `when` in its message, unless the output is right and the operands are intact."""
         if self._hash(self._operands.tensors) != self._operands_hash:
             raise WrongOutput(f"the kernel changed an operand ({when})")
+        self.checked_calls += 1
         output = outputs.mapped(self.device.download, output)
         # An output that has already passed with these very operands needs no second reference.
         key = self._operands_hash + self._hash(output)
@@ -98,16 +101,16 @@ class Checker:
             for part, values in zip(memory, saved, strict=True):
                 part.copy_(values)
 
-    def verify_with_new_values(self, when: str, replays: Sequence[Callable[[], Any]] = ()) -> Any:
-        """Refill the operands that are not static, check each replay, then check and return one more call's output."""
+    def verify_with_new_values(self, when: str, replays: Sequence[Callable[[], Any]] = ()) -> tuple[float, Any]:
+        """Refill the operands that are not static, then check each replay and one more call, which is returned."""
         self._operands.refill()
         self._operands_hash = self._hash(self._operands.tensors)
         # The replays go first, or an ordinary call could leave them a result that they do not compute themselves.
         for replay in replays:
             self.verify_replay(replay, f"in a graph's replay {when}")
-        _, output = self.call_once()
+        seconds, output = self.call_once()
         self.verify(output, when)
-        return output
+        return seconds, output
 
     def _timed(self, call: Callable[[], Any]) -> tuple[float, Any]:
         self.device.synchronize()

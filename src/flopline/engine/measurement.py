@@ -24,6 +24,7 @@ class Measurement:
     samples: list[float] = field(default_factory=list)  # The seconds of one call, each the mean of a block of calls.
     turn_seconds: list[float] = field(default_factory=list)  # In paired turns, the seconds of one call in each turn.
     calls: int = 0
+    checked_calls: int = 0
     profiled: bool = False  # Whether a profiler timed the calls one by one.
     verified: Verified = field(default_factory=dict)
     error: float | None = None  # The error of an output that failed its check.
@@ -59,7 +60,8 @@ def is_out_of_memory(error: BaseException, messages: Sequence[str]) -> bool:
 
 
 def one_line(error: BaseException) -> str:
-    return " ".join(str(error).split())[:MAX_REASON]
+    # A lone surrogate could not be read back from a file of results.
+    return " ".join(str(error).split())[:MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 def describe_error(error: BaseException) -> str:

@@ -41,6 +41,10 @@ class Operands:
     def tensors(self) -> tuple[Tensor, ...]:
         return tuple(self._placed.values())
 
+    @property
+    def are_copies(self) -> bool:
+        return any(self._placed[id(operand)] is not operand for operand in self.problem.varying)
+
     def bind(self, function: Callable[..., Any], context: Mapping[str, Any]) -> Callable[[], Any]:
         """Give a kernel the operands, and those values of the problem and of `context` that it names."""
         problem = self.problem

@@ -20,13 +20,18 @@ def as_tensors(output: Any) -> Any:
     if isinstance(output, tuple | list):
         return tuple(as_tensors(part) for part in output)
     if isinstance(output, Tensor):
+        if type(output) not in (Tensor, torch.nn.Parameter):
+            raise WrongOutput(
+                f"the call returned {type(output).__name__}, a subclass of Tensor, which could leave its work until "
+                "it is read; return a plain tensor"
+            )
         return output.detach()
     if isinstance(output, np.ndarray) and output.dtype.kind in "fiub":
         shareable = output.flags.writeable and min(output.strides, default=0) >= 0
         return torch.from_numpy(np.asarray(output) if shareable else output.copy())
     if isinstance(output, np.generic) and output.dtype.kind in "fiub":
         return torch.from_numpy(np.array(output))
-    if hasattr(output, "tocsr"):
+    if type(output).__module__.startswith("scipy.sparse."):
         csr = output.tocsr()
         arrays = (torch.from_numpy(array) for array in (csr.indptr, csr.indices, csr.data))
         return torch.sparse_csr_tensor(*arrays, size=csr.shape, check_invariants=False)  # type: ignore[misc,arg-type]

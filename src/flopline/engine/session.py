@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from flopline import console
 from flopline.devices.ceilings import Ceilings
 from flopline.engine import compiling, roofline
 from flopline.engine.build_result import build_result
@@ -54,7 +55,9 @@ class Session:
             run_rounds(unfinished, self.journal, self.servers, self._models or compiling.model_cache(), watch, title)
             results = self._results(groups)
             if self._renew_ceilings(groups, results):
-                return self._results(groups)
+                results = self._results(groups)
+        if busy := sum("busy" in result.labels for of_group in results for result in of_group):
+            console.say(f"warning: other processes held the cores, so {busy:,} time(s) are marked busy; measure again")
         return results
 
     def _validate(self, candidates: Sequence[Candidate]) -> None:

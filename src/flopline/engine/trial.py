@@ -2,6 +2,7 @@
 
 import json
 import math
+from statistics import median
 from typing import Any
 
 import psutil
@@ -12,7 +13,10 @@ from flopline.engine.checker import Checker
 from flopline.engine.launch import choose_launch
 from flopline.engine.measurement import Measurement
 from flopline.engine.protocol import Protocol
+from flopline.engine.skipped_work import REPLAY_RATIO, ConsecutiveCalls, require_no_replay
 from flopline.engine.timing import PAIRED_TURN_SECONDS, Sampler, WarmUp, typical_yardsticks
+
+CONSECUTIVE_CALLS_SHARE = 0.2  # Checking consecutive calls may take this share of `protocol.seconds` on top of it.
 
 
 class Trial:
@@ -21,11 +25,11 @@ class Trial:
     def __init__(self, checker: Checker, protocol: Protocol, *, cold: bool = False) -> None:
         self.checker, self.device = checker, checker.device
         self.details: dict[str, Any] = {"prepare_seconds": checker.prepare_seconds}
-        is_first_round = not checker.verified
+        self._is_first_round = not checker.verified
         with self.device.first_call():
             seconds, output = checker.call_once()
         checker.verify(output, "before timing")
-        if is_first_round:
+        if self._is_first_round:
             self.details |= checker.problem.details(outputs.mapped(self.device.download, output))
         # A cold cache lasts for only one call, and a latency limit is about single calls.
         one_call_per_sample = cold or protocol.latency_limit_us is not None
@@ -78,8 +82,15 @@ class Trial:
         readings = self.device.readings(checker.call, sampler.protocol.seconds)
         checker.poison(timed)
         checker.verify_further_calls(sampler.protocol.verify_calls or 0)
-        last = checker.verify_with_new_values("after timing, with new values in the operands", self._launch.replays)
+        info = _plain(dict(getattr(checker.call, "info", {})))
+        consecutive_calls = ConsecutiveCalls(checker) if self._is_first_round else None
+        when = "after timing, with new values in the operands"
+        seconds, last = checker.verify_with_new_values(when, self._launch.replays)
         conditions["output"] = "reused" if outputs.addresses(last) == outputs.addresses(timed) else "allocated"
+        if consecutive_calls:
+            checker.poison(last)
+            del timed, last
+            self._look_for_skipped_work(consecutive_calls, seconds)
         return Measurement(
             status="ok",
             samples=sampler.samples,
@@ -87,12 +98,21 @@ class Trial:
             calls=sampler.calls,
             profiled=bool(self.device.profiled_calls),
             verified=checker.verified,
+            checked_calls=checker.checked_calls,
             details={**self.details, **readings.details},
             yardsticks=readings.yardsticks or typical_yardsticks(sampler.samples, sampler.yardsticks),
             waiting_share=self._waited_seconds / (self._turn_seconds or 1.0),
-            info=_plain(dict(getattr(checker.call, "info", {}))),
+            info=info,
             conditions=conditions,
         )
+
+    def _look_for_skipped_work(self, consecutive_calls: ConsecutiveCalls, seconds_with_new_values: float) -> None:
+        """A kernel's way of working is the same in every round, so only the first round does this."""
+        budget, typical = CONSECUTIVE_CALLS_SHARE * self.sampler.protocol.seconds, median(self.sampler.samples or [0.0])
+        if seconds_with_new_values < budget / 2:
+            consecutive_calls.run(budget)
+        if seconds_with_new_values > REPLAY_RATIO * typical:
+            require_no_replay(self.checker, typical)
 
 
 def _plain(info: dict[Any, Any]) -> dict[str, Any]:

@@ -114,6 +114,9 @@ class Worker:
             measurement = replace(measurement, details={**measurement.details, "libraries": libraries})
         self._trial = None
         self.device.release()
+        # After a few shapes, torch's compiler would make code for any shape, and later give up and run eagerly.
+        if compiler := sys.modules.get("torch._dynamo"):
+            compiler.reset()
         options = {name: value for name, value in self._job.options.items() if name in self._keywords}
         return replace(measurement, options=options)
 

@@ -5,17 +5,27 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from flopline.results import drift
-from flopline.results.record import Identity, Result
-from flopline.results.verdicts import Outcome, Verdict, outcome_without_statistics, verdict_about
+from flopline.results.record import FAILURES, Identity, Result
+from flopline.results.verdicts import Outcome, Verdict, VerdictDetails, outcome_without_statistics, verdict_about
 
 Pair = tuple[Result | None, Result | None]
 
 MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
+def newest(results: Sequence[Result]) -> list[Result]:
+    """Of the results that have one identity, keep the one that was measured last."""
+    kept: dict[Identity, Result] = {}
+    for result in results:
+        identity = result.identity
+        if identity not in kept or result.measured_at >= kept[identity].measured_at:
+            kept[identity] = result
+    return list(kept.values())
+
+
 def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> list[tuple[Pair, Verdict]]:
     """Match the results, and return each pair with its verdict."""
-    pairs = [pair for pair in match(base, new) if not _is_unmatched_search_result(pair)]
+    pairs = [pair for pair in match(newest(base), newest(new)) if not _is_unmatched_search_result(pair)]
     measured = {(result.machine, result.device) for result in new}
     verdicts: dict[int, Verdict] = {}
     timed: dict[int, tuple[Result, Result]] = {}
@@ -32,9 +42,9 @@ def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> 
     for index, judgement in zip(timed, drift.judge(list(timed.values()), threshold), strict=True):
         reason = judgement.doubt if judgement.outcome == "unclear" else None
         verdict = verdict_about(*timed[index], judgement.outcome, reason)
-        verdicts[index] = replace(
-            verdict, **vars(judgement.interval), details={"machine_ratio": judgement.machine_ratio}
-        )
+        machine_ratio = judgement.machine_ratio
+        details = VerdictDetails(machine_ratio=machine_ratio, corrected_ratio=judgement.interval.ratio / machine_ratio)
+        verdicts[index] = replace(verdict, **vars(judgement.interval), details=details)
     return [(pair, verdicts[index]) for index, pair in enumerate(pairs)]
 
 
@@ -44,7 +54,8 @@ def _is_unmatched_search_result(pair: Pair) -> bool:
 
 
 def _outcome_without_noise(base: Result, new: Result) -> tuple[Outcome, str] | None:
-    if base.machine != new.machine:
+    # Another machine may be unable to run a case, but that does not excuse a failure.
+    if base.machine != new.machine and not {base.status, new.status} & {*FAILURES}:
         return "unclear", f"measured on {base.machine}, then on {new.machine}: a plain ratio"
     if decided := outcome_without_statistics(base, new):
         return decided
@@ -74,7 +85,6 @@ def match(base: Sequence[Result], new: Sequence[Result]) -> list[Pair]:
         return identity.without("machine", "device", "options", "cache", *ignored)
 
     rules: list[Callable[[Result, Identity], Hashable]] = [
-        lambda result, identity: (identity, result.measured_at),
         lambda _, identity: identity,
         lambda _, identity: identity.without("job"),
         lambda _, identity: identity.without("options", "cache"),

@@ -129,18 +129,19 @@ def _unseen_variance(result: Result) -> float:
 
 
 def _with_doubts(
-    base: Result, new: Result, outcome: Outcome, interval: Interval, drift: float, threshold: float
+    base: Result, new: Result, outcome: Outcome, corrected: Interval, drift: float, threshold: float
 ) -> Judgement:
-    plain = interval.ratio * drift
-    changed = f"the machine itself took {drift:.2f} times as long"
+    """Give the measured ratio. An outcome stands only if that ratio agrees with the one that is corrected for drift."""
+    ratio = corrected.ratio * drift
+    interval = Interval(ratio, min(corrected.low, ratio), max(corrected.high, ratio))
+    as_measured = "slower" if ratio > 1 + threshold else "faster" if ratio < 1 - threshold else "same"
     # Waiting for a core only adds time, so it casts doubt only on the side that looks slower.
-    waiting = (new if interval.ratio > 1 else base).details.get("waiting_share", 0.0)
-    if outcome in ("slower", "faster") and waiting > MAX_WAITING:
+    waiting = (new if ratio > 1 else base).details.get("waiting_share", 0.0)
+    doubt = f"the machine itself took {drift:.2f} times as long"
+    if outcome == "unclear":
+        return Judgement(outcome, interval, drift, doubt if abs(drift - 1) > threshold else "too noisy to tell")
+    if outcome == as_measured:
+        if outcome == "same" or waiting <= MAX_WAITING:
+            return Judgement(outcome, interval, drift, "")
         doubt = f"other processes held the cores for {waiting:.0%} of the time"
-        return Judgement(
-            "unclear", replace(interval, low=min(interval.low, 1), high=max(interval.high, 1)), drift, doubt
-        )
-    if outcome == "same" and abs(plain - 1) > threshold:
-        widened = replace(interval, low=min(interval.low, plain), high=max(interval.high, plain))
-        return Judgement("unclear", widened, drift, changed)
-    return Judgement(outcome, interval, drift, changed if abs(drift - 1) > threshold else "too noisy to tell")
+    return Judgement("unclear", replace(interval, low=min(interval.low, 1), high=max(interval.high, 1)), drift, doubt)

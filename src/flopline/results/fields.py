@@ -42,6 +42,7 @@ class Details(_Extensible, total=False):
     tolerance: float  # Only if the user set the error limit.
     arithmetic: str  # The type in which the products were formed, if that is not the case's.
     timed_calls: int
+    checked_calls: int
     cache_resident: bool
     busy_threads: int | None
     multiprocessors: int

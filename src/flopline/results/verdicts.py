@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict, get_args
 
+from flopline import console
 from flopline.errors import BadInput
 from flopline.results.record import FAILURES, Result, Status
 
@@ -49,7 +50,8 @@ def decide(narrow: Interval, wide: Interval, threshold: float) -> tuple[Outcome,
 
 
 class VerdictDetails(TypedDict, total=False):
-    machine_ratio: float  # From `compare`: how much longer the calibration loops took. The rest is from `ab`.
+    machine_ratio: float  # From `compare`: how much longer the calibration loops took.
+    corrected_ratio: float  # From `compare`: `ratio` with that drift taken out. The rest is from `ab`.
     base_kernel: str
     base_status: Status
     new_status: Status
@@ -160,6 +162,8 @@ def read_threshold(given: str | float) -> float:
     except ValueError:
         number = -1
     share = number / 100 if text.endswith("%") or number >= 1 else number
+    if 0.2 <= number <= 1 and isinstance(given, str) and not text.endswith("%"):
+        console.say(f"warning: the threshold {text} is read as {share:.0%}; write it with a per cent sign to be sure")
     if not 0 <= share < 100:
         raise BadInput(f"'{given}' is not a threshold; write 5% or 0.05")
     return share
