@@ -33,6 +33,8 @@ NEEDS_ACCELERATOR = {
     ("sparse", "semi_structured"),
     ("fp8", "nki"),
     ("fp8", "nki_simulated"),
+    ("fp8", "triton_rowwise"),
+    ("fp8", "triton_blocks"),
 }
 
 
