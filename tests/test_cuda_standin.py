@@ -206,7 +206,11 @@ def test_unlike_launches_are_never_compared_silently():
     [(_, alike)] = compare([base], [launched("graph", 2e-5)], 0.1)
     assert (alike.verdict, alike.reason) == ("slower", None)
     table = [base, replace(near, kernel="near"), replace(far, kernel="far")]
-    assert speedups(table) == [1, None, 0.005] and result_columns(table)["launch"] == ["graph", "stream", "stream"]
+    assert speedups(table) == [1, None, 0.005] and result_columns(*findings_by_family(table))["launch"] == [
+        "graph",
+        "stream",
+        "stream",
+    ]
 
 
 @pytest.fixture
