@@ -11,7 +11,6 @@ from pathlib import Path
 from statistics import median
 
 import torch
-import transformers
 from harness import run, scratch_environment
 from torch.profiler import ProfilerActivity, profile
 
@@ -24,6 +23,10 @@ REPEATS = 3
 
 
 def forward_pass(name, seq):
+    # transformers would take this folder's kernels.py for the package of that name.
+    sys.path.remove(str(Path(__file__).resolve().parent))
+    import transformers
+
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
     ids = torch.randint(model.config.vocab_size, (1, seq))
     return torch.no_grad()(lambda: model(ids))

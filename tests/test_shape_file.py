@@ -27,7 +27,7 @@ def read(folder, content):
     st.sampled_from([[], [["Our shapes, for 2026"], [""] * 7], [["sep=;"]]]),
     st.permutations(range(7)),
     st.sampled_from(["{}", " {} ", '"{}"']),
-    st.sampled_from(["4096", "4096.0", "4 096", "4.096E+03"]),
+    st.sampled_from(["4096", "4096.0", "4 096", "4.096E+03", "4 096.00"]),
     st.sampled_from(["HALF", "float16", "Fp16"]),
 )
 def test_any_way_of_saving_gives_the_same_shapes(tmp_path_factory, delimiter, end, mark, title, order, cell, k, dtype):

@@ -34,7 +34,7 @@ RESULT_HEADER = re.compile(r"\s*(?:\[\d+\]:?)?(transA,transB,.*hipblaslt-Gflops.
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the lines that are neither empty nor comments, each with its number."""
     for number, line in enumerate(io.StringIO(text), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
+        if line.strip(", \t\n") and not line.lstrip().startswith("#"):
             yield number, line.rstrip()
 
 

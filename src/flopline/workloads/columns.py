@@ -40,6 +40,7 @@ HARMLESS = re.compile(
     r"|timer|freq|mclk|gcnarchname|cus?|gpu|device|verify|initialization|workspace)(_|$)"
 )
 NUMBER_TYPE = re.compile(r"(torch\.)?(([bt]?f(p|loat)?|u?i(nt)?)\d|half|float|double|single)", re.IGNORECASE)
+COMPUTE_TYPES = {"s": "float32", "x": "tf32", "d": "float64", "i": "int32", "i32": "int32"}  # As hipBLASLt has them.
 TRANSPOSES = {
     **dict.fromkeys(("n", "0", "false", "no", ""), "n"),
     **dict.fromkeys(("t", "c", "1", "true", "yes"), "t"),  # For real numbers, a conjugate transpose is a transpose.
@@ -145,13 +146,14 @@ def _dtype(row: Row, given: Mapping[str, str]) -> str | None:
         mixed = " and ".join(f"{title} is {row.cells[title]}" for title in types.values())
         raise row.refuse(f"{mixed}, but operands of two types are not supported")
     dtype = next(iter(types), None)
-    if dtype == "float32" and "compute type" in given:
+    if dtype and "compute type" in given:
         cell = row.cells[given["compute type"]]
         compute = dtypes.canonical(cell.lower().removeprefix("c_"))
-        if compute in ("tf32", "x"):
+        compute = COMPUTE_TYPES.get(compute, compute)
+        if (dtype, compute) == ("float32", "tf32"):
             return "tf32"
-        if compute not in ("float32", "s"):
-            raise row.refuse(f"float32 operands with the compute type {cell[:40]} are not supported")
+        if compute != {"float64": "float64", "int8": "int32"}.get(dtype, "float32") and compute != "tf32":
+            raise row.refuse(f"{dtype} operands with the compute type {cell[:40]} are not supported")
     return dtype
 
 

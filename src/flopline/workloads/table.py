@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice, product
 from pathlib import Path
 
@@ -33,23 +34,20 @@ class Row:
 
     def whole(self, column: str) -> int:
         text = self.cells[column].removeprefix("'").removeprefix("+")
-        # With a semicolon between the cells, a comma is the decimal mark; a point may be either.
-        grouping = r"[ \u00a0\u202f'\u2019_]" if self.delimiter == ";" else r"[ \u00a0\u202f'\u2019_,]"
-        if re.fullmatch(r"[1-9]\d{0,2}([.,]000)", text) or (
-            re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and not re.search(grouping, text)
-        ):
+        # With a semicolon between the cells, a comma is the decimal mark. A point may be either that or a separator.
+        separators = r"[\s'\u2019_]" if self.delimiter == ";" else r"[\s'\u2019_,]"
+        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and (text.endswith("000") or not re.search(separators, text)):
             raise self.refuse(f"{column} is {text}, which may be a fraction or thousands; write it without a separator")
-        if re.fullmatch(rf"\d{{1,3}}({grouping}\d{{3}})+(\.0+)?|\d{{1,3}}(\.\d{{3}}){{2,}}", text):
-            return int(re.sub(r"\D", "", re.sub(r"\.0{1,2}$", "", text)))
-        if plain := re.fullmatch(r"(\d{1,30})([.,]0*)?", text):
-            return int(plain[1])
-        # Scientific notation is accepted only if it spells out every digit. Otherwise the last digits are lost.
-        if (short := re.fullmatch(r"(\d)[.,](\d{1,15})E\+?(\d\d?)", text.upper())) and int(short[3]) == len(short[2]):
-            return int(short[1] + short[2])
-        hint = (
-            "; a spreadsheet may have rounded it, so format the column as whole numbers" if "E+" in text.upper() else ""
-        )
-        raise self.refuse(f"{column} should be a whole number, not '{text[:40]}'{hint}")
+        if grouped := re.fullmatch(rf"(\d{{1,3}}(?:(?:{separators}\d{{3}})+|(?:\.\d{{3}}){{2,}}))(\.0+)?", text):
+            return int(re.sub(r"\D", "", grouped[1]))
+        if re.fullmatch(r"\d{1,30}([.,]\d{0,30})?([eE]\+?\d\d?)?", text):
+            number = Decimal(text.replace(",", "."))
+            # Scientific notation must spell out every digit. Otherwise the last ones may have been lost.
+            if int(number.as_tuple().exponent) > 0:
+                raise self.refuse(f"{column} is {text}, which a spreadsheet may have rounded; write all its digits")
+            if number == int(number):
+                return int(number)
+        raise self.refuse(f"{column} should be a whole number, not '{text[:40]}'")
 
     def number(self, column: str) -> float:
         try:
