@@ -126,8 +126,8 @@ def test_the_protocol_is_obeyed(flopline):
     protocol = ["protocol.calls=20", "protocol.warmup_calls=3", "protocol.rounds=8"]
     [verdict] = flopline("ab", *ONE, *sides, *protocol, "out=o").json
     assert (verdict["verdict"], verdict["details"]["pairs"]) == ("same", 8)
-    # Besides the warm-up and the timed calls, there is one checked call before them and one after.
-    assert Path("turns").read_text().count("A") == 8 * (1 + 3 + 20 + 1)
+    # Each side makes one checked call and three to warm up, and then the 20 timed ones in six turns.
+    assert Path("turns").read_text().startswith("AB" + "AAABBB" + 2 * "AAAABBBB" + 4 * "AAABBB")
     stored = [(r.job, r.kernel, r.details["timed_calls"]) for r in read_results(Path("o/results.jsonl"))]
     assert stored == [("base", "probes.first", 160), ("new", "probes.second", 160)]
     assert json.loads(Path("o/verdicts.json").read_text()) == [verdict]

@@ -38,15 +38,12 @@ def test_only_a_rate_clearly_beyond_a_measured_ceiling_is_implausible():
     assert "GB/s" in under_ceilings("mhc", "65536x4x2560", 0.02).reason
 
 
-def test_ceilings_are_measured_once_and_catch_a_kernel_that_remembers(flopline):
-    Path("memo.py").write_text(
-        "def kernel(a, b):\n"
-        "    kept = {}\n"
-        "    def call():\n"
-        "        if (key := a[0, 0].item()) not in kept:\n"
-        "            kept[key] = a @ b\n"
-        "        return kept[key].clone()\n"
-        "    return call\n"
+def test_ceilings_are_measured_once_and_catch_an_impossible_rate(flopline):
+    Path("boast.py").write_text(
+        "import flopline, torch\n"
+        "def inputs():\n"
+        "    return torch.randn(8, 8), torch.randn(8, 8)\n"
+        "product = flopline.Operation(inputs, torch.mm, flops=lambda: 10**13)\n"
     )
     settings = ["gemm.cases=64x16384x64", "threads=1", "epoch=7"]
     [first] = flopline.run("gemm", *settings, "gemm.kernels=torch").json
@@ -57,7 +54,7 @@ def test_ceilings_are_measured_once_and_catch_a_kernel_that_remembers(flopline):
         "gemm",
         "scalar",
     }
-    assert flopline.run("gemm", *settings, "gemm.kernels=memo.kernel").json[0]["status"] == "implausible"
+    assert flopline.run("boast.product", "threads=1", "epoch=7").json[0]["status"] == "implausible"
 
 
 def test_the_search_climbs_towards_the_best_shape():
