@@ -1,6 +1,6 @@
 """What the report and `flopline model` cost. It needs the `dev` extra, Chromium and the Hugging Face Hub.
 
-python benchmarks/answers.py
+python benchmarks/answers.py [report] [models]
 """
 
 import json
@@ -30,9 +30,19 @@ def report(folder, environment):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
         start = time.perf_counter()
-        page.goto((folder / "report.html").as_uri())
+        page.goto((folder / "report.html").as_uri(), wait_until="commit")
         page.wait_for_selector("body[data-ready]")
-        print(f"20,000 results: {written:.1f} s to write, {time.perf_counter() - start:.1f} s to draw (target 10)")
+        page.screenshot()  # This waits until the charts are on the screen too.
+        whole = time.perf_counter() - start
+        first = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime") / 1000
+        start = time.perf_counter()
+        page.select_option("[name=type]", "float32")
+        page.screenshot()
+        filtered = time.perf_counter() - start
+    print(
+        f"20,000 results: {written:.1f} s to write {(folder / 'report.html').stat().st_size / 1e6:.1f} MB, "
+        f"{first:.2f} s to the first screen (target 2), {whole:.1f} s to the whole page, {filtered:.1f} s for a filter"
+    )
 
 
 def models(folder, environment):
@@ -50,4 +60,5 @@ def models(folder, environment):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         for part in (report, models):
-            part(Path(name), scratch_environment(Path(name)))
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part(Path(name), scratch_environment(Path(name)))

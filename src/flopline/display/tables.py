@@ -45,13 +45,15 @@ def grouped_table_text(columns: Sequence[str], groups: Sequence[tuple[str, Seque
     console = Console(file=output, width=max(terminal_width(), _total(widths)), color_system=None, force_jupyter=False)
 
     def print_rows(rows: Sequence[Row], *, with_titles: bool) -> None:
-        table = Table(box=box.SIMPLE_HEAD, show_header=with_titles, show_edge=False, padding=(0, 1, 0, 0))
+        table = Table(
+            box=box.SIMPLE_HEAD, show_header=with_titles, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
         for title, width in zip(columns, widths, strict=True):
             text = Text(printable(title.lstrip(">")))
             table.add_column(text, justify="right" if _is_number(title) else "left", width=width, overflow="fold")
         for row in rows:
             table.add_row(*(Text(printable(cell)) for cell in row))  # As Text, no cell is read as rich's markup.
-        console.print(table, crop=False, width=_total(widths) + 1)
+        console.print(table)
 
     print_rows([], with_titles=True)
     for heading, rows in groups:

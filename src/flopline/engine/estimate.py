@@ -7,6 +7,11 @@ from flopline.operations.base import Case
 GUESSED_FLOPS_PER_THREAD = 50e9
 GUESSED_ACCELERATOR_FLOPS = 20e12  # The float64 references take most of an accelerator's time.
 GUESSED_BYTES_PER_SECOND = 1e9  # This stands for drawing, hashing and checking the tensors, not for the call.
+# Even the smallest case costs this much, for the checks, the calibration loops and the messages to its worker.
+# A sweep usually starts with its small cases, so leaving it out would inflate the time that is forecast from them.
+FIXED_SECONDS = 0.04
+# Most warm-ups take a quarter of the full time, and that of the first kernel in the first round takes all of it.
+WARM_UP_SHARE = 0.4
 
 
 def estimate_seconds(job: Job, case: Case) -> float:
@@ -15,5 +20,9 @@ def estimate_seconds(job: Job, case: Case) -> float:
     on_cpu = job.hardware.kind == "cpu"
     call = case.flops / (GUESSED_FLOPS_PER_THREAD * job.threads if on_cpu else GUESSED_ACCELERATOR_FLOPS)
     timed = call * protocol.calls if protocol.calls else max(call, protocol.round_seconds)
-    other_calls = 3 + (protocol.warmup_calls or 0)
-    return min(protocol.timeout, timed + other_calls * call + case.bytes / GUESSED_BYTES_PER_SECOND)
+    if protocol.warmup_calls is None:
+        warm_up = WARM_UP_SHARE * protocol.full_warmup_seconds
+    else:
+        warm_up = protocol.warmup_calls * call
+    checks = 3 * call + case.bytes / GUESSED_BYTES_PER_SECOND
+    return min(protocol.timeout, FIXED_SECONDS + warm_up + timed + checks)

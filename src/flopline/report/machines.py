@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import geometric_mean
 
 from flopline.display.findings import Findings, grouped, type_of
@@ -83,11 +84,6 @@ class Contest:
     def work(self) -> str:
         return f"{self.family} in {self.dtype}" if self.dtype else self.family
 
-    @property
-    def lead(self) -> float:
-        """How many times as fast as the second machine the first is."""
-        return list(self.ratios.values())[1].typical
-
 
 def contests(machines: Sequence[Machine], families: Sequence[Findings]) -> list[Contest]:
     """Compare the machines by each one's fastest kernel. Types are never mixed, as hardware differs most in those."""
@@ -97,8 +93,7 @@ def contests(machines: Sequence[Machine], families: Sequence[Findings]) -> list[
         for machine in machines:
             for result, seconds, _ in sorted(family.trusted_at(machine.place), key=lambda one: -one.seconds):
                 if not result.is_emulated_or_simulated:
-                    identity = result.identity
-                    times[type_of(result)][identity.case][machine.name] = seconds
+                    times[type_of(result)][result.identity.case][machine.name] = seconds
         for dtype, by_case in sorted(times.items()):
             found += _contests(family.family, dtype, list(by_case.values()))
     return found
@@ -120,13 +115,17 @@ def _contests(family: str, dtype: str, cases: Sequence[Mapping[str, float]]) -> 
 
 
 def who_is_faster(contests: Sequence[Contest]) -> Iterator[str]:
-    """Give each machine that leads anywhere a sentence, with its widest leads first."""
-    clear = sorted((contest for contest in contests if contest.lead > LEVEL), key=lambda contest: -contest.lead)
-    for winner, won in grouped(clear, lambda contest: next(iter(contest.ratios))).items():
-        parts = []
-        for second, own in grouped(won, lambda contest: list(contest.ratios)[1]).items():
-            leads = [f"{contest.work} ({figure(contest.lead)}x)" for contest in own]
-            parts.append(f"ahead of {second} at {listed(leads, MAX_NAMED)}")
-        yield f"{winner} is the fastest, {'; '.join(parts)}."
-    if level := [contest.work for contest in contests if contest.lead <= LEVEL]:
-        yield f"The two fastest machines are within {LEVEL - 1:.0%} of each other at {listed(level, MAX_NAMED)}."
+    """Say by how much each machine leads the next one in each contest. The widest leads come first."""
+    leads = [
+        (slower_ratio.typical / faster_ratio.typical, faster, slower, contest.work)
+        for contest in contests
+        for (faster, faster_ratio), (slower, slower_ratio) in pairwise(contest.ratios.items())
+    ]
+    clear = sorted((lead for lead in leads if lead[0] > LEVEL), reverse=True)
+    for (faster, slower), own in grouped(clear, lambda lead: lead[1:3]).items():
+        works = [f"{work} ({figure(ratio)}x)" for ratio, _, _, work in own]
+        yield f"{faster} is faster than {slower} at {listed(works, MAX_NAMED)}."
+    level = [lead for lead in leads if lead[0] <= LEVEL]
+    for (one, other), own in grouped(level, lambda lead: tuple(sorted(lead[1:3]))).items():
+        works = [work for *_, work in own]
+        yield f"{one} and {other} are within {LEVEL - 1:.0%} of each other at {listed(works, MAX_NAMED)}."

@@ -44,6 +44,7 @@ class MachineSection:
 def render(results: Sequence[Result], repository: Path | None = None) -> str:
     """Return the report. With a repository, it also shows the history of that repository's metrics."""
     families, machines = findings_by_family(results), machines_of(results)
+    results = [result for family in families for result in family.results]  # The table has the sections' order.
     past = histories(repository) if repository else []
     compared = contests(machines, families)
     table = rows.table_rows(results, families)
@@ -58,7 +59,8 @@ def render(results: Sequence[Result], repository: Path | None = None) -> str:
         timed=sum(bool(result.seconds) for result in results),
         days=list(dict.fromkeys([days[0], days[-1]])),
         failures=trouble.failures(results),
-        not_measured=trouble.not_measured(results),
+        unchecked=trouble.not_measured([result for result in results if result.status == "unchecked"]),
+        not_measured=trouble.not_measured([result for result in results if result.status != "unchecked"]),
         doubts=trouble.doubts(results),
         names={machine.place: machine.name for machine in machines},
         sections=[_machine_section(machine, families, past) for machine in machines],

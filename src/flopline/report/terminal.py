@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flopline.display import trust
-from flopline.display.findings import Findings
+from flopline.display.findings import Findings, grouped
 from flopline.display.tables import counted, duration, figure, printable, table_text
 from flopline.report import trouble
 from flopline.report.by_family import findings_by_family
@@ -13,7 +13,7 @@ from flopline.report.terminal_table import fitted_text, wrapped
 from flopline.results.record import Result
 
 MAX_FAILED_CASES = 6  # A line names at most this many cases on which a kernel failed in the same way.
-SHAREABLE = ("machine", "job", "kernel", "bound", ">tolerance", "notes")
+SHAREABLE = ("job", "kernel", "bound", ">tolerance", "notes")
 
 
 def heading(results: Sequence[Result]) -> str:
@@ -26,13 +26,14 @@ def result_columns(family: Findings) -> dict[str, list[str]]:
     timed = [result for result, _, _ in family.timed]
     spreads = map(trust.spread, timed)
     has_rivals = any(one.speedup and one.result.kernel != family.baseline for one in family.timed)
+    threads_vary = len({r.threads for r in timed}) > 1
     own_columns = {
         f">{title}": [figure(cell) for result, cell in zip(family.results, cells, strict=True) if result.seconds]
         for title, cells in family.columns().items()
     }
     columns = {
-        "machine": [r.place for r in timed] if len({r.place for r in timed}) > 1 else [],
-        "job": [r.job for r in timed],
+        "machine": [r.machine for r in timed] if len({r.machine for r in timed}) > 1 else [],
+        "job": [_job_text(r, threads_vary) for r in timed],
         "case": [r.title for r in timed],
         "kernel": [family.kernel_name(r) for r in timed],
         ">time": [duration(one.seconds) for one in family.timed],
@@ -51,8 +52,20 @@ def result_columns(family: Findings) -> dict[str, list[str]]:
     return {title: cells for title, cells in columns.items() if any(cells)}
 
 
+def _job_text(result: Result, threads_vary: bool) -> str:
+    """Results of separate runs may differ in their thread count, though no multirun's label says so."""
+    if threads_vary and "threads=" not in result.job:
+        return f"{result.job} threads={result.threads}".strip()
+    return result.job
+
+
 def results_text(results: Sequence[Result]) -> str:
-    """Return each family's table of timed results, followed by whatever the family has to add."""
+    """Return a table for each machine and family, followed by whatever the family has to add."""
+    by_machine = grouped(results, lambda result: (result.machine, result.device))
+    return "\n".join(map(_machine_text, by_machine.values()))
+
+
+def _machine_text(results: Sequence[Result]) -> str:
     families = [family for family in findings_by_family(results) if family.timed]
     parts = []
     for family in families:

@@ -31,7 +31,7 @@ def fitted_text(columns: Columns, *, shareable: Sequence[str], optional: Sequenc
         shared.insert(0, f"case {start}...")
         kept["case"] = [name.removeprefix(start) for name in kept["case"]]
 
-    # A narrow column is a small price for one line a row, but half of the columns are not.
+    # One line a row is worth the loss of the least useful columns, but not of more than half of the optional ones.
     headings = None
     if not _fits(_without(kept, optional[: len(optional) // 2])) and len(kept) > 1:
         headings = kept.pop("case")
@@ -78,6 +78,6 @@ def _shared_start(names: Sequence[str]) -> str:
 def _table(columns: Columns, headings: Sequence[str] | None) -> str:
     if headings is None or not _fits(columns):
         columns = {"case": headings, **columns} if headings else columns
-        return table_text(list(columns), _rows(columns))
+        return table_text(list(columns), ([cell.removeprefix(INDENT) for cell in row] for row in _rows(columns)))
     by_heading = groupby(zip(headings, _rows(columns), strict=True), key=lambda pair: pair[0])
     return grouped_table_text(list(columns), [(heading, [row for _, row in own]) for heading, own in by_heading])

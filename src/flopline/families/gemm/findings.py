@@ -19,9 +19,9 @@ WORST_CLIFFS = 3  # This many are named among the findings.
 
 class GemmFindings(Findings):
     about = (
-        "Dense matrix multiplication. A case is named form/type/m x k x n: an m by k matrix times a k by n one, so k "
-        "is the size that is summed over. The forms are mm, linear, concat and bmm, and a layout of nt, tn or tt "
-        "follows if an operand is transposed."
+        "Dense matrix multiplication. A case is named by its form, its type and m x k x n: an m by k matrix times a "
+        "k by n one, so k is the size that is summed over. The forms are mm, bmm, concat and linear, which has its "
+        "weight stored as n by k. A layout of nt, tn or tt follows if an operand is transposed."
     )
     about_charts = "Bars span the slowest and the fastest round. A red ring marks a cliff."
     terms: ClassVar[Mapping[str, str]] = {

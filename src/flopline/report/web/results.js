@@ -29,7 +29,7 @@ class Result {
     const status = this.get("status");
     const found = [status];
     if (this.failed) found.push("failed");
-    else if (status !== "ok") found.push("not measured");
+    else if (status !== "ok" && status !== "unchecked") found.push("not measured");
     if (this.doubtful) found.push("doubtful");
     return found;
   }

@@ -67,7 +67,8 @@ function headingCell(column) {
     tableState.sortedBy = column;
     sortTable();
   };
-  return element("th", { class: column.isNumber ? "number" : "" }, termElement(column.title, column.term), sort);
+  const content = element("span", { class: "heading" }, termElement(column.title, column.term), sort);
+  return element("th", { class: column.isNumber ? "number" : "" }, content);
 }
 
 /** Sort by the chosen column, with empty cells last. Until one is chosen, failures and doubtful times come first. */
