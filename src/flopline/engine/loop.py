@@ -69,7 +69,8 @@ def run_rounds(groups: Sequence[Group], journal: Journal, servers: Servers, mode
     """Measure whatever the journal lacks. The caller holds the devices."""
     left = {group: group.seconds_left(journal) for group in groups}
     machine_is_warm = False
-    with console.progress(title, sum(left.values())) as advance:
+    may_end_early = any(group.rule.paired for group in groups)
+    with console.progress(title, sum(left.values()), may_end_early=may_end_early) as advance:
         for index, due in _rounds_due(groups, journal):
             servers.restart(
                 candidate for group in due if group.rule.restarts_servers(index) for candidate in group.candidates
