@@ -119,7 +119,7 @@ def test_filtering_exporting_pointing_and_printing(visit, kind):
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert not page.evaluate(CUT_OFF, A4["viewport"]["width"])
     assert page.is_hidden("#filters") and page.locator("#glossary dd").first.is_visible()
-    assert len(column(page, "case")) == sum(result.place == results[0].place for result in results)
+    assert len(column(page, "case")) == min(100, sum(result.place == results[0].place for result in results))
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     page.emulate_media(media="screen")
 

@@ -21,8 +21,9 @@ from flopline.engine.estimate import estimate_seconds
 from flopline.engine.job import Job
 from flopline.engine.protocol import Protocol
 from flopline.operations.code import Code
-from flopline.report import metrics, terminal
+from flopline.report import metrics, terminal, verdict_tables
 from flopline.results.record import write_results
+from flopline.results.verdicts import verdict_about
 
 
 def printed(results):
@@ -48,8 +49,8 @@ def test_results_fit_and_no_time_is_lost_or_broken(monkeypatch, kind, columns):
 
 
 def test_what_all_rows_share_is_said_once():
-    text = printed([gemm(n, 100, labels=["searched"]) for n in (8, 16, 32)])
-    assert "In every row: kernel torch; bound arithmetic; notes searched" in text and text.count("torch") == 1
+    text = printed([gemm(n, 100, labels=["emulated"]) for n in (8, 16, 32)])
+    assert "In every row: kernel torch; bound arithmetic; notes emulated" in text and text.count("torch") == 1
 
 
 def test_failures_come_first_and_rows_without_a_time_are_counted():
@@ -88,6 +89,12 @@ def test_compare_leads_with_changes_and_counts_what_it_did_not_measure(flopline)
     assert f"{len(base) - 1} of these could not run or were not measured again" in " ".join(text.split())
     everything = flopline("compare", "a", "b", "--all").stdout
     assert widest(everything) <= 100 and len(re.findall(r"^ *same ", everything, re.MULTILINE)) == len(base) - 1
+
+
+def test_a_gain_is_listed_before_the_unclear_cases():
+    verdicts = [verdict_about(gemm(n, 1), gemm(n, 2), outcome) for n, outcome in ((8, "unclear"), (9, "faster"))]
+    text = verdict_tables.text(verdicts, [], 0.1)
+    assert text.index("faster") < text.index("unclear")
 
 
 def test_plots_name_their_cases_and_axes(tmp_path):

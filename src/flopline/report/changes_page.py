@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flopline.report import glossary, templates
-from flopline.report.verdict_tables import was_measured
+from flopline.report.verdict_tables import changes_first, interval_text, was_measured
 from flopline.results.verdicts import REGRESSIONS, Verdict
 
 SCRIPTS = ("elements.js", "tooltip.js", "terms.js", "changes.js")
@@ -30,7 +30,7 @@ def render(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float) 
     """Return the page for verdicts that are sorted with the worst first."""
     counts: Counter[str] = Counter()
     listed = []
-    for verdict in filter(was_measured, verdicts):
+    for verdict in filter(was_measured, changes_first(verdicts)):
         counts[verdict.verdict] += 1
         if verdict.verdict in REGRESSIONS or counts[verdict.verdict] <= MAX_ROWS:
             listed.append(verdict)
@@ -45,6 +45,7 @@ def render(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float) 
         regressions=sum(counts[outcome] for outcome in REGRESSIONS),
         not_measured=len(verdicts) - counts.total(),
         not_listed=counts.total() - len(listed),
+        interval_text=interval_text,
         notes=notes,
         threshold=threshold,
         axis=RatioAxis(min(MAX_REACH, 1.05 * max([1 + 2 * threshold, *ends]))),

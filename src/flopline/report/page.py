@@ -65,6 +65,7 @@ def render(results: Sequence[Result], repository: Path | None = None) -> str:
         names={machine.place: machine.name for machine in machines},
         sections=[_machine_section(machine, families, past) for machine in machines],
         contests=compared,
+        contestants=[one.name for one in machines if any(one.name in contest.ratios for contest in compared)],
         who_is_faster=list(who_is_faster(compared)),
         charts=charts,
         data={

@@ -15,6 +15,9 @@ from flopline.display import tables
 WEB = Path(__file__).parent / "web"
 STYLES = ("base.css", "overview.css", "tables.css", "charts.css", "print.css")
 
+# A real button could not wrap with its sentence, and is not printed in a table's repeated heading.
+TERM = Markup('<span role="button" tabindex="0" class="term" data-term="{}">{}</span>')
+
 # These stand for themselves in most sentences, so they are explained only as the title of a column.
 EVERYDAY_WORDS = ("family", "case", "kernel", "time")
 
@@ -65,7 +68,7 @@ class Explainer:
             term = self._by_lower_case[found[1].lower()]
             if term not in skipped:
                 skipped.add(term)
-                button = Markup('<button type="button" class="term" data-term="{}">{}</button>').format(term, found[0])
+                button = TERM.format(term, found[0])
                 parts += [escape(text[position : found.start()]), button]
                 position = found.end()
         return Markup().join([*parts, escape(text[position:])])

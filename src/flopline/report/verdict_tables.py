@@ -19,9 +19,21 @@ def was_measured(verdict: Verdict) -> bool:
     return verdict.reason != "not measured again" and bool(verdict.new_seconds)
 
 
+def changes_first(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Keep the order, but put the unclear cases after those that did change, however harmlessly."""
+    return sorted(verdicts, key=lambda verdict: {"unclear": 1, "same": 2}.get(verdict.verdict, 0))
+
+
+def interval_text(verdict: Verdict) -> str:
+    low, high = verdict.low, verdict.high
+    if not (low and high):
+        return ""
+    return f"{low:.3f} to {high:.3f}" if high < 100 else f"{low:.3f} to {high:.3g}"
+
+
 def text(verdicts: Sequence[Verdict], notes: Sequence[str], threshold: float, *, everything: bool = False) -> str:
     """Lay out verdicts that are sorted with the worst first."""
-    shown = _shown(verdicts, everything)
+    shown = _shown(changes_first(verdicts), everything)
     table = fitted_text(
         _columns(shown), shareable=("kernel", "notes"), optional=(">machine's drift", ">base", ">new", ">threads")
     )
@@ -88,9 +100,7 @@ def _columns(verdicts: Sequence[Verdict]) -> dict[str, list[str]]:
         ">new": [duration(v.new_seconds) for v in verdicts],
         ">machine's drift": [f"{ratio:.2f}" if (ratio := v.details.get("machine_ratio")) else "" for v in verdicts],
         ">new/base": [f"{v.ratio:.3f}" if v.ratio else "" for v in verdicts],
-        ">interval": [
-            f"{v.low:.3f} to {v.high:{'.3f' if v.high < 100 else '.3g'}}" if v.low and v.high else "" for v in verdicts
-        ],
+        ">interval": [interval_text(v) for v in verdicts],
         "notes": ["; ".join(filter(None, [*v.labels, v.reason])) for v in verdicts],
     }
     return {title: cells for title, cells in columns.items() if any(cells)}

@@ -1,7 +1,7 @@
 // The table of results: its columns, its order and its pages.
 
 const PAGE_ROWS = 20;
-const MAX_PRINTED_ROWS = 500;
+const MAX_PRINTED_ROWS = 100;
 const LONG_NAME = 20; // Text of more characters than this may wrap anywhere.
 
 function numberColumn(title, source, format, term = title) {

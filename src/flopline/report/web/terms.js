@@ -7,7 +7,7 @@ const glossary = new Map(
 /** Return a button that explains `term`, or plain text if the glossary lacks it. */
 function termElement(text, term, className = "term") {
   if (!glossary.has(term)) return element("span", { class: className === "term" ? "" : className }, text);
-  return element("button", { type: "button", class: className, "data-term": term }, text);
+  return element("span", { role: "button", tabindex: 0, class: className, "data-term": term }, text);
 }
 
 function explainTerm(event) {
