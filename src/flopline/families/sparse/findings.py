@@ -72,7 +72,7 @@ class SparseFindings(Findings):
             sparsity = min(best.speedups, key=lambda level: abs(level - USUAL_SPARSITY))
             pays = "never stays ahead" if best.break_even is None else f"break-even at {best.answer}"
             yield KeyFigure(
-                f"Sparse over dense, at {100 * sparsity:.3g}%",
+                f"{100 * sparsity:.3g}% sparse, vs dense",
                 f"{figure(best.speedups[sparsity].ratio)}x",
                 f"{best.kernel} on {best.operation}; {pays}",
                 best.labels,
