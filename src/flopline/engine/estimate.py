@@ -9,9 +9,8 @@ GUESSED_ACCELERATOR_FLOPS = 20e12  # The float64 references take most of an acce
 GUESSED_BYTES_PER_SECOND = 1e9  # This stands for drawing, hashing and checking the tensors, not for the call.
 # Even the smallest case costs this much, for the checks, the calibration loops and the messages to its worker.
 # A sweep usually starts with its small cases, so leaving it out would inflate the time that is forecast from them.
-FIXED_SECONDS = 0.04
-# Most warm-ups take a quarter of the full time, and that of the first kernel in the first round takes all of it.
-WARM_UP_SHARE = 0.4
+FIXED_SECONDS = 0.02
+WARM_UP_SHARE = 0.25  # Most warm-ups take only this share of the full time, as the machine is already warm.
 
 
 def estimate_seconds(job: Job, case: Case) -> float:
