@@ -1,7 +1,7 @@
 // The table of results: its columns, its order and its pages.
 
 const PAGE_ROWS = 20;
-const MAX_PRINTED_ROWS = 500;
+const MAX_PRINTED_ROWS = 100;
 const LONG_NAME = 20; // Text of more characters than this may wrap anywhere.
 
 function numberColumn(title, source, format, term = title) {
@@ -67,7 +67,8 @@ function headingCell(column) {
     tableState.sortedBy = column;
     sortTable();
   };
-  return element("th", { class: column.isNumber ? "number" : "" }, termElement(column.title, column.term), sort);
+  const content = element("span", { class: "heading" }, termElement(column.title, column.term), sort);
+  return element("th", { class: column.isNumber ? "number" : "" }, content);
 }
 
 /** Sort by the chosen column, with empty cells last. Until one is chosen, failures and doubtful times come first. */
