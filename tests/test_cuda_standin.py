@@ -192,8 +192,7 @@ def test_rounds_with_unlike_launches_are_mixed(device):
 
 
 def test_unlike_launches_are_never_compared_silently():
-    from flopline.report.by_family import speedups
-    from flopline.report.by_family import findings_by_family
+    from flopline.report.by_family import findings_by_family, speedups
     from flopline.report.terminal import result_columns
 
     def launched(how, seconds):
