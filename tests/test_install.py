@@ -37,9 +37,11 @@ def new_environment(folder):
 @pytest.fixture
 def source(tmp_path):
     """As an archive unpacks: without .git, and in a path with a space."""
-    unwanted = shutil.ignore_patterns(
-        ".git", ".venv", "build", "data", "results", "metrics", "cache", "tmp", "*_cache", "__pycache__"
-    )
+
+    def unwanted(folder, names):
+        at_the_top = [".git", ".venv", "build", "data", "results", "metrics"] if Path(folder) == REPOSITORY else []
+        return shutil.ignore_patterns(*at_the_top, "cache", "tmp", "*_cache", "__pycache__")(folder, names)
+
     return Path(shutil.copytree(REPOSITORY, tmp_path / "the source", ignore=unwanted))
 
 
