@@ -1,6 +1,6 @@
 """The tuned CPU kernels against their rivals, as ratios within one run in which the kernels take turns.
 
-    python benchmarks/kernels.py DLMC [spmm] [dense] [spgemm] [mhc] [peak]
+    python benchmarks/tuned_kernels.py DLMC [spmm] [dense] [spgemm] [mhc] [peak]
 
 DLMC is a folder or an archive of the collection, or of a part of it. Run nothing else meanwhile.
 """
