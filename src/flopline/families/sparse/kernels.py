@@ -1,7 +1,8 @@
 """The sparse kernels and the dense baseline.
 
-Converting a pruned operand to the library's format is preparation. Every kernel allocates its output in the
-call, as SciPy cannot do otherwise, and leaves it in the library's own format.
+Converting the left operand to the library's format is preparation. Of a sparse right operand only the pattern is
+static, so every call reads its values. Every kernel allocates its output in the call, as SciPy cannot do otherwise,
+and leaves it in the library's own format.
 """
 
 from collections.abc import Callable
@@ -19,11 +20,25 @@ from flopline.kernels import Call, with_info
 def dense(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
     left, right = a.to_dense(), b.to_dense()
     if grad is None:
-        return partial(torch.matmul, left, right)
-    gradients = _forward_and_backward(torch.matmul, left, right, lambda out: grad)
-    # Training a pruned layer densely must mask its gradient, or the zeros grow back.
-    masks = [(x != 0).to(x.dtype) if given.is_sparse_csr else None for x, given in ((left, a), (right, b))]
-    return lambda: tuple(g if mask is None else g.mul_(mask) for g, mask in zip(gradients(), masks, strict=True))
+        call: Call = partial(torch.matmul, left, right)
+    else:
+        gradients = _forward_and_backward(torch.matmul, left, right, lambda out: grad)
+        # Training a pruned layer densely must mask its gradient, or the zeros grow back.
+        masks = [(x != 0).to(x.dtype) if given.is_sparse_csr else None for x, given in ((left, a), (right, b))]
+
+        def call() -> tuple[Tensor, ...]:
+            return tuple(g if mask is None else g.mul_(mask) for g, mask in zip(gradients(), masks, strict=True))
+
+    if not b.is_sparse_csr:
+        return call
+    rows, columns = _coo(b).indices()
+    elements, positions, values = right.view(-1), rows * b.shape[1] + columns, b.values()
+
+    def with_present_values() -> Any:
+        elements.scatter_(0, positions, values)
+        return call()
+
+    return with_present_values
 
 
 def torch_csr(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
@@ -35,7 +50,7 @@ def torch_csr(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
 
 
 def torch_coo(a: Tensor, b: Tensor, *, grad: Tensor | None = None) -> Call:
-    left, right = (x.to_sparse_coo().coalesce() if x.is_sparse_csr else x for x in (a, b))
+    left, right = (_coo(x) if x.is_sparse_csr else x for x in (a, b))
     if grad is None:
         return partial(_sparse_mm, left, right)
     return _forward_and_backward(
@@ -91,6 +106,12 @@ def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:
     except RuntimeError as error:  # Either the library is missing, or a side is not a multiple of its tile size.
         raise Unsupported(str(error)) from None
     return with_info(partial(torch.mm, compressed, b), library=type(compressed).__name__)
+
+
+def _coo(csr: Tensor) -> Tensor:
+    """Convert to coalesced COO that shares the values, and so follows a change in them."""
+    indices = csr.to_sparse_coo().coalesce().indices()
+    return torch.sparse_coo_tensor(indices, csr.values(), csr.shape, is_coalesced=True, check_invariants=False)
 
 
 def _for_scipy(x: Tensor) -> Any:

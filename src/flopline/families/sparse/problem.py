@@ -31,7 +31,6 @@ class Problem(problem.Problem):
         self.dtype = problem.torch_dtype(case.dtype)
         left = _pattern(formats.read(case.stored))
         self.a = self._with_values("a", _two_of_four(left) if case.two_four else left)
-        self.varying = ()
         largest = max(case.m * case.k, case.k * case.n, case.m * case.n)
         self.checks_densely = device.type != "cpu" and largest <= DENSE_ELEMENTS_ON_DEVICE
         if case.op == "spgemm":
@@ -39,8 +38,8 @@ class Problem(problem.Problem):
             self.b = self._with_values("b", right)
         else:
             self.b = self.normal("b", (case.k, case.n) if case.op == "spmm" else (case.k,), self.dtype)
-            self.varying = (self.b,)
         self.args = (self.a, self.b)
+        self.varying = (self.b,)
         self.shape = (case.m, *self.b.shape[1:])
         if case.backward:
             self.keywords = {"grad": self.normal("grad", self.shape, self.dtype)}
@@ -51,6 +50,11 @@ class Problem(problem.Problem):
         offsets, columns = (torch.from_numpy(x).to(self.device, torch.int32) for x in (pattern.indptr, pattern.indices))
         values = self.normal(name, (pattern.nnz,), self.dtype)
         return torch.sparse_csr_tensor(offsets, columns, values, pattern.shape, check_invariants=False)
+
+    def refill(self) -> None:
+        """Write new values into the right operand and the gradient. A sparse operand keeps its pattern."""
+        for index, operand in enumerate(self.varying):
+            self._draw(operand.values() if operand.is_sparse_csr else operand, f"refill {index}")
 
     def parts(self, output: Any) -> Iterator[Part]:
         case = self.case
