@@ -19,6 +19,7 @@ def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLOPLINE_CACHE", str(folder / "cache"))
         patch.setenv("FLOPLINE_LOCKS", str(folder / "locks"))
+        patch.setenv("FLOPLINE_BUSY_SHARE", "1")  # The tests run side by side, and would all find the machine busy.
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("DVC_NO_ANALYTICS", "1")

@@ -157,8 +157,3 @@ def wait_for(condition, seconds=90):
     while not condition():
         assert time.monotonic() < end, "the condition never came true"
         time.sleep(0.02)
-
-
-def own_labels(result):
-    """Return the labels of a result's JSON without `busy`, which depends on what else the machine is doing."""
-    return [label for label in result["labels"] if label != "busy"]

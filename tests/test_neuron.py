@@ -1,7 +1,6 @@
 """For people with AWS's Neuron SDK: pytest -m neuron. The first two tests need no chip."""
 
 import pytest
-from support import own_labels
 
 from flopline.devices.neuron import aws
 
@@ -13,7 +12,7 @@ FP8 = "fp8.cases=[{m:256,k:1024,n:1024,tiles:[1,2,4]}]"
 
 def test_the_kernel_in_the_simulator(flopline):
     [result] = flopline.run("fp8", FP8, "fp8.kernels=nki_simulated", "protocol.calls=1").json
-    assert (result["status"], own_labels(result)) == ("ok", ["simulated"]), result["reason"]
+    assert (result["status"], result["labels"]) == ("ok", ["simulated"]), result["reason"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from support import REPOSITORY, built_in, cases_of, own_labels, problem_of, random_mask, try_kernel, write_matrix
+from support import REPOSITORY, built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 
 from flopline import devices
 from flopline.devices.neuron import aws
@@ -178,7 +178,7 @@ def test_simulated_and_emulated_times_are_not_neurons(flopline, install):
     cases = "fp8.cases=[{m:128,k:256,n:512,latency_limit_us:1}]"
     outcome = flopline.run("fp8", cases, "fp8.kernels=[nki_simulated,double_row]")
     assert outcome.status == 0
-    facts = [(r["device"], own_labels(r), r["roofline"], r["latency"]) for r in outcome.json]
+    facts = [(r["device"], r["labels"], r["roofline"], r["latency"]) for r in outcome.json]
     assert facts == [("cpu", [label], None, None) for label in ("simulated", "emulated")]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from support import FAST, own_labels, wait_for
+from support import FAST, wait_for
 
 from flopline.devices import host
 from flopline.engine.lock import hold_device
@@ -48,7 +48,7 @@ def test_every_family_and_kernel_keeps_the_contract(flopline, family):
     assert outcome.by_kernel.keys() == kernels.keys()
     for result in outcome.json:
         assert result.keys() >= set(CONTRACT.split()) and result["format"] == 1 and result["case"]["dtype"]
-        assert own_labels(result) == {"sparse": ["generated"], "fp8": ["emulated"]}.get(family, [])
+        assert result["labels"] == {"sparse": ["generated"], "fp8": ["emulated"]}.get(family, [])
         if (family, result["kernel"]) in NEEDS_ACCELERATOR or (result["kernel"] == "scaled_rowwise" and OLD_TORCH):
             assert result["status"] == "unsupported" and result["reason"]
             continue

@@ -5,10 +5,10 @@ import time
 
 import pytest
 import torch
+from support import cases_of, try_kernel
 
 import flopline as api
-from flopline.engine.build_result import is_busy
-from flopline.engine.measurement import Measurement
+from flopline.engine import skipped_work
 
 NAP_SECONDS = 0.002  # Computing takes at least this long, so that no test depends on the machine's speed.
 
@@ -80,9 +80,10 @@ def test_it_is_wrong(kernel, words):
     assert (result.status, result.seconds) == ("wrong", None) and words in result.reason
 
 
-def test_a_kept_answer_is_found_when_the_operands_are_too_large_to_copy():
-    result = measure(keeps_by(by_version), "2x2000000x2")
-    assert result.status == "wrong" and "as long when its operands have changed" in result.reason
+def test_a_kept_answer_is_found_when_the_operands_are_too_large_to_copy(monkeypatch):
+    monkeypatch.setattr(skipped_work, "MAX_COPIED_BYTES", 0)
+    measured = try_kernel("gemm", cases_of("gemm", cases="16x16x16")[0], keeps_by(by_version))
+    assert measured.status == "wrong" and "as long when its operands have changed" in measured.reason
 
 
 def test_check_and_ab_find_a_kept_answer():
@@ -93,7 +94,7 @@ def test_check_and_ab_find_a_kept_answer():
 
 
 def test_an_honest_kernel_has_its_checked_calls_counted():
-    assert measure("torch", seconds=10).details["checked_calls"] == 153
+    assert measure("torch", seconds=10).details["checked_calls"] >= skipped_work.CHECKED_CALLS
 
 
 def test_a_patched_clock_changes_nothing():
@@ -115,11 +116,3 @@ def test_each_case_is_compiled_for_its_own_shape():
 
     results = api.run("gemm", kernel, ["2x3x4", "5x6x7"], device="cpu", threads=1, protocol={"calls": 1})
     assert [result.status for result in results] == ["ok", "ok"]
-
-
-@pytest.mark.parametrize(
-    ("shares", "calls", "busy"), [([0.5, 0.6, 0.0], 20, True), ([0.9, 0.0, 0.1], 20, False), ([0.9] * 3, 1, False)]
-)
-def test_a_result_is_busy_if_most_of_its_rounds_waited(shares, calls, busy):
-    rounds = [Measurement(status="ok", samples=[1e-3], calls=calls, waiting_share=share) for share in shares]
-    assert is_busy(rounds) == busy

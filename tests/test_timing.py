@@ -10,7 +10,7 @@ from support import cases_of, measure_here, problem_of, result, result_from
 
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
-from flopline.engine.build_result import is_drifting
+from flopline.engine.disturbance import is_drifting
 from flopline.engine.protocol import Protocol
 from flopline.engine.timing import Sampler, WarmUp, turn_count
 from flopline.report.by_family import speedups
@@ -49,16 +49,17 @@ def test_warm_up_outlasts_a_slow_start():
     assert median(sampler.samples) == pytest.approx(1e-3)
 
 
-@pytest.mark.parametrize(("slow_until", "warmup_seconds"), [(0, 0.05), (0.15, 0.15), (9, 0.2)])
-def test_a_later_rounds_warm_up_goes_on_while_the_call_is_slower_than_in_the_first(slow_until, warmup_seconds):
+@pytest.mark.parametrize("slow_until", [0, 0.05, 0.15])
+def test_the_warm_up_finds_out_how_long_a_slow_start_lasts(slow_until):
     device = FakeDevice()
+    sampler = sample(device, lambda: device.work(1.3e-3 if device.now < slow_until else 1e-3))
+    assert sampler.slow_start_seconds == pytest.approx(slow_until, abs=0.005)
 
-    def call():
-        device.work(1.3e-3 if device.now < slow_until else 1e-3)
 
-    sampler = Sampler(device, call, Protocol(), cold=False, first_call_seconds=1e-3)
-    sampler.warm_up(WarmUp(0.05, max_seconds=0.2, expected=1e-3))
-    assert sampler.warmup_seconds == pytest.approx(warmup_seconds, abs=0.005)
+def test_a_disturbance_during_the_warm_up_is_no_slow_start():
+    device = FakeDevice()
+    sampler = sample(device, lambda: device.work(3e-3 if 0.01 < device.now < 0.15 else 1e-3))
+    assert not sampler.slow_start_seconds
 
 
 def test_a_time_that_is_still_settling_is_flagged():

@@ -13,13 +13,13 @@ from flopline.devices.base import Device
 from flopline.engine.checker import Checker, kernel_context
 from flopline.engine.job import Job
 from flopline.engine.operands import Operands, named_keywords
-from flopline.engine.skipped_work import ConsecutiveCalls
+from flopline.engine.skipped_work import CHECKED_CALLS, ConsecutiveCalls, checking_seconds
 from flopline.errors import BadInput, CannotBeChecked, WrongOutput
 from flopline.operations.base import Case
 from flopline.operations.family import Kernel
 from flopline.planning.planner import Task
 
-CONSECUTIVE_CALLS_SECONDS = 0.02
+SLOW_CALL_SECONDS = 0.01
 
 
 def check_task(task: Task) -> None:
@@ -53,9 +53,14 @@ def _check_case(job: Job, kernel: Kernel, case: Case, device: Device, folder: Pa
     checker.poison(output)
     checker.verify_further_calls(1 + (job.protocol.verify_calls or 0))
     consecutive_calls = ConsecutiveCalls(checker)
-    _, output = checker.verify_with_new_values("with new values in the operands")
+    seconds, output = checker.verify_with_new_values("with new values in the operands")
     checker.poison(output)
-    consecutive_calls.run(CONSECUTIVE_CALLS_SECONDS, least=2)
+    # A call on new values is slower than one that is timed, so the quickest of a few decides how many are checked.
+    if seconds < SLOW_CALL_SECONDS:
+        seconds = min(checker.call_once()[0] for _ in range(3))
+    consecutive_calls.run(CHECKED_CALLS, checking_seconds([seconds], job.protocol.seconds))
+    if job.protocol.edge_values is not False:
+        checker.verify_with_edge_values()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from flopline.dtypes import DTYPES
 from flopline.errors import CannotBeChecked, WrongOutput
-from flopline.operations.accuracy import check_parts
+from flopline.operations.accuracy import NotFinite, check_parts
 from flopline.operations.problem import Block, Part
 
 MARGIN = 4  # The factor on both e and u.
@@ -72,14 +72,32 @@ class Limits:
         if len(outputs) != len(self.present):
             raise WrongOutput(f"the call returned {len(outputs)} output(s), but the reference {len(self.present)}")
         yield from self._compared(outputs)
+        if self.passes([other.truth for other in self.other]):
+            raise CannotBeChecked(
+                "the answer for other inputs would pass too, as the output hardly depends on the operands that are not "
+                "static; draw them with mixed signs and sizes, as torch.randn does"
+            )
+
+    def passes(self, truths: Sequence[Tensor]) -> bool:
+        """Say whether the truth for some other values would pass as a kernel's output for the present ones."""
+        rounded = [truth.to(present.own.dtype) for truth, present in zip(truths, self.present, strict=True)]
         try:
-            check_parts(self._compared([other.truth.to(other.own.dtype) for other in self.other]))
+            check_parts(self._compared(rounded))
         except WrongOutput:
-            return
-        raise CannotBeChecked(
-            "the answer for other inputs would pass too, as the output hardly depends on the operands that are not "
-            "static; draw them with mixed signs and sizes, as torch.randn does"
-        )
+            return False
+        return True
+
+    def has_finite_references(self) -> bool:
+        """Say whether the reference is finite, apart from infinities that it has in float64 too."""
+        return all(math.isfinite(present.error_rms) for present in self.present)
+
+    def require_finite(self, output: Any) -> None:
+        """Refuse NaN and infinity where the reference has neither. This needs no usable limit."""
+        outputs = output if isinstance(output, tuple) else (output,)
+        for index, (one, present) in enumerate(zip(outputs, self.present, strict=False)):
+            one = _with_form_of(present.own, one, self._name(index))
+            if not is_exact(one) and not _difference(one, present.truth)[0].isfinite().all():
+                raise NotFinite(self._name(index))
 
     def _name(self, index: int) -> str:
         return "output" if len(self.present) == 1 else f"output {index + 1}"

@@ -16,12 +16,17 @@ from flopline.custom import limits, precision
 from flopline.custom.cases import CustomCase
 from flopline.custom.operation import Operation
 from flopline.devices.base import Device
+from flopline.dtypes import DTYPES
 from flopline.engine.measurement import describe_error, is_out_of_memory
 from flopline.engine.operands import named_keywords, parameters_of
 from flopline.engine.outputs import arrays_of, tensors_in
-from flopline.errors import BadInput, CannotBeChecked, Unsupported
+from flopline.errors import BadInput, CannotBeChecked, Unsupported, WrongOutput
 from flopline.operations import problem
+from flopline.operations.accuracy import NotFinite
+from flopline.operations.edges import Edge, changeable
 from flopline.operations.problem import Part
+
+SENSITIVITY_TRIALS = 8
 
 
 class Problem(problem.Problem):
@@ -37,6 +42,7 @@ class Problem(problem.Problem):
         self.optional_keywords = {**self.fields, "operation_problem": weakref.proxy(self)}
         self._limits: limits.Limits | None = None
         self._before_refill: Sequence[limits.Expected] | None = None
+        self._edge: Edge | None = None
 
     @cached_property
     def reference(self) -> Callable[..., Any]:
@@ -55,15 +61,48 @@ class Problem(problem.Problem):
         self._before_refill = self._limits.present if self._limits else None
         self._limits = None
 
+    def use_edge_values(self, edge: Edge) -> bool:
+        self._edge, self._limits = None, None
+        self.refill()
+        self._edge = edge
+        if not self._apply_edge(self.args):
+            return False
+        try:
+            return self._present_limits().has_finite_references()
+        except (BadInput, CannotBeChecked):
+            return False  # The values lie outside the operation's domain, as a row of zeros does for an inverse.
+
+    def excuses(self, output: Any, fault: WrongOutput) -> bool:
+        """An error is excused if the truth itself moves as far when the operands change by a rounding error or two.
+
+        Large values do that to a softmax, whose largest score then decides all. NaN and infinity are never excused.
+        """
+        if isinstance(fault, NotFinite):
+            return False
+        for seed in range(SENSITIVITY_TRIALS):
+            operands = _copied(self.args)
+            with seeded(seed, self.device):
+                for values in changeable(self._varying_values(operands)):
+                    values.add_(values * torch.randn_like(values), alpha=DTYPES[self.case.dtype].roundoff * 2)
+            if not self._present_limits().passes(self._run_in(torch.float64, operands)):
+                return True
+        return False
+
     def parts(self, output: Any) -> Iterator[Part]:
+        if self._edge:
+            self._present_limits().require_finite(output)
+        return self._present_limits().parts(output)
+
+    def _present_limits(self) -> limits.Limits:
         if not self._limits:
             present, other = self._expected(self.args), self._before_refill
             if not other:
                 operands = _copied(self.args)
                 self._write_new_values(operands, self._seed + 1)
+                self._apply_edge(operands)
                 other = self._expected(operands)
             self._limits = limits.Limits(present, other, self.case.dtype, self.operation.tolerance)
-        return self._limits.parts(output)
+        return self._limits
 
     def details(self, output: Any) -> dict[str, Any]:
         details: dict[str, Any] = {"arithmetic": self.case.arithmetic}
@@ -156,6 +195,17 @@ class Problem(problem.Problem):
     def _not_static(self, operands: Sequence[Any]) -> list[Any]:
         static = self.operation._static_positions
         return [operand for position, operand in enumerate(operands) if position not in static]
+
+    def _varying_values(self, operands: Sequence[Any]) -> list[Tensor]:
+        return [_distinct_elements(tensor) for tensor in tensors_in(self._not_static(operands))]
+
+    def _apply_edge(self, operands: Sequence[Any]) -> bool:
+        """Turn the values into the present edge values, and say whether that changed any."""
+        if not self._edge:
+            return False
+        values = changeable(self._varying_values(operands))
+        self._edge.apply(values)
+        return bool(values)
 
     def _write_new_values(self, operands: Sequence[Any], seed: int) -> None:
         """Overwrite the operands that are not static with what `inputs` gives for another seed.

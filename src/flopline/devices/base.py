@@ -113,9 +113,12 @@ class Device(ABC):
         """Time the calibration loops right now, if the device has any that can run between two samples."""
         return {}
 
-    def waited_seconds(self) -> float:
-        """Return the total time for which other processes have kept this one from the device."""
-        return 0.0
+    def waiting_meter(self) -> Callable[[float], float]:
+        """Start counting the time for which other processes keep this one from the device.
+
+        The meter is given the seconds of work since then, and returns the share of them that was lost.
+        """
+        return lambda seconds: 0.0
 
     def after_turn(self) -> None:
         """Read the sensors while the device is still as the turn left it."""

@@ -12,6 +12,7 @@ class Ceilings:
     # These are the FLOP/s that the hardware cannot exceed, by number type, where a loop of bare instructions shows it.
     hard_limits: dict[str, float] = field(default_factory=dict)
     source: str = "measured"
+    waiting_share: float = 0.0  # The share of their measurement for which other processes held the device.
 
     @property
     def memory_bytes_per_second(self) -> float:

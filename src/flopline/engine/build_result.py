@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from flopline import __version__
 from flopline.devices.ceilings import Ceilings
+from flopline.engine.disturbance import is_busy, is_drifting
 from flopline.engine.job import Entry, Job
 from flopline.engine.measurement import Measurement
 from flopline.engine.plausibility import implausible
@@ -19,9 +20,6 @@ from flopline.results.record import Result
 T = TypeVar("T")
 
 METHOD = 1  # Raise this with any change to the way of measuring that moves times.
-DRIFT_RATIO = 1.1
-BUSY_SHARE = 0.25
-MIN_SECONDS_FOR_BUSY = 0.03  # In a shorter measurement, one interruption is enough for a large share.
 
 
 def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings | None = None) -> Result:
@@ -49,7 +47,7 @@ def build_result(entry: Entry, rounds: Sequence[Measurement], ceilings: Ceilings
         flops=case.flops,
         bytes=first.details.get("bytes", case.bytes),
         error=_rounded(last.error),
-        labels=labels_of(job, case, first.info),
+        labels=labels_of(job, case, first.info, first.details.get("arithmetic")),
         case=case.identity(),
         sweep=SweepPoint(name=case.sweep.name, x=case.sweep.x) if case.sweep else None,
         details=Details(workloads=dict(case.workloads)) if case.workloads else Details(),
@@ -75,11 +73,11 @@ def _conditions(rounds: Sequence[Measurement]) -> dict[str, Any]:
     return conditions
 
 
-def labels_of(job: Job, case: Case, info: Mapping[str, Any]) -> list[str]:
-    """Add a label if the time is not that of hardware which has the case's arithmetic."""
+def labels_of(job: Job, case: Case, info: Mapping[str, Any], arithmetic: str | None = None) -> list[str]:
+    """Add a label if the time is not that of hardware which has the arithmetic, which is by default the case's."""
     if info.get("simulated"):
         return [*case.labels, "simulated"]
-    if info.get("emulated") or case.arithmetic in job.hardware.emulated:
+    if info.get("emulated") or (arithmetic or case.arithmetic) in job.hardware.emulated:
         return [*case.labels, "emulated"]
     return list(case.labels)
 
@@ -97,6 +95,8 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
     details["waiting_share"] = round(median(measurement.waiting_share for measurement in rounds), 3)
     details["timed_calls"] = sum(measurement.calls for measurement in rounds)
     details["checked_calls"] = sum(measurement.checked_calls for measurement in rounds)
+    if repeats := sum(measurement.details.get("repeats", 0) for measurement in rounds):
+        details["repeats"] = repeats
     details["cache_resident"] = job.cache == "warm" and result.bytes <= job.hardware.cache_bytes
     seconds = _rounded(median(medians))
     if "host_seconds" in details:
@@ -110,7 +110,7 @@ def _with_time(result: Result, job: Job, case: Case, rounds: Sequence[Measuremen
         limit_us = limit_us or case.latency_limit_us
     return replace(
         result,
-        labels=[*result.labels, "busy"] if is_busy(rounds) else result.labels,
+        labels=[*result.labels, "busy"] if is_busy(details["waiting_share"]) else result.labels,
         error=error,
         worst_error=worst,
         seconds=seconds,
@@ -141,23 +141,6 @@ def _with_ceilings(result: Result, job: Job, case: Case, ceilings: Ceilings | No
     return replace(
         result, roofline=_rounded(roofline(job, arithmetic, case.flops, result.bytes, result.seconds, ceilings))
     )
-
-
-def is_busy(rounds: Sequence[Measurement]) -> bool:
-    """Say whether other processes held the cores for much of a typical round."""
-    seconds = sum(one.calls * median(one.samples) for one in rounds)
-    return seconds >= MIN_SECONDS_FOR_BUSY and median(one.waiting_share for one in rounds) > BUSY_SHARE
-
-
-def is_drifting(rounds: Sequence[Sequence[float]]) -> bool:
-    """Say whether the time typically moves by over a tenth from the first quarter of a round to the last."""
-    trends = []
-    for samples in rounds:
-        if len(samples) >= 8 and min(samples) > 0:
-            quarter = len(samples) // 4
-            trends.append(median(samples[:quarter]) / median(samples[-quarter:]))
-    trend = median(trends or [1.0])
-    return max(trend, 1 / trend) > DRIFT_RATIO
 
 
 def _latency(rounds: Sequence[Sequence[float]], limit_us: float | None) -> Latency:

@@ -17,6 +17,14 @@ MAX_REASON = 600  # A longer message is cut off at this many characters.
 Verified = dict[str, list[float]]
 
 
+@dataclass(frozen=True)
+class RoundSoFar:
+    """What a worker knows after a turn about whether its round should be repeated."""
+
+    waiting_share: float
+    is_still_falling: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     status: Status

@@ -42,6 +42,10 @@ class Operands:
         return tuple(self._placed.values())
 
     @property
+    def shared_with_problem(self) -> list[Tensor]:
+        return [placed for key, placed in self._placed.items() if id(placed) == key]
+
+    @property
     def are_copies(self) -> bool:
         return any(self._placed[id(operand)] is not operand for operand in self.problem.varying)
 
@@ -63,8 +67,8 @@ class Operands:
         # If the kernel reshapes this view in place, or asks for its gradient, the checker's tensor is not affected.
         return self._placed[id(value)].detach() if isinstance(value, Tensor) else value
 
-    def refill(self) -> None:
-        self.problem.refill()
+    def update_copies(self) -> None:
+        """Send new values of the operands that are not static to a device that keeps copies."""
         for operand in self.problem.varying:
             if self._placed[id(operand)] is not operand:
                 self._placed[id(operand)].copy_(operand)

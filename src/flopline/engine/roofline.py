@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flopline import console, storage
 from flopline.devices.ceilings import Ceilings
+from flopline.engine.disturbance import is_busy
 from flopline.engine.job import Candidate, Job
 from flopline.engine.pool import WorkerHandle, cores_for
 from flopline.engine.processes import StepFailed
@@ -14,7 +15,7 @@ from flopline.engine.servers import Servers
 from flopline.engine.worker import Worker
 from flopline.results.fields import Roofline
 
-METHOD = 2  # Raise this when a change makes the stored ceilings invalid.
+METHOD = 3  # Raise this when a change makes the stored ceilings invalid.
 TIMEOUT_SECONDS = 300
 # If the hardware could do a case's work within this many empty calls, the case mostly measures call overhead.
 OVERHEAD_CALLS = 3
@@ -41,7 +42,11 @@ def measure_ceilings(candidate: Candidate, servers: Servers) -> None:
         except StepFailed as failure:
             console.say(f"warning: the ceilings of {job.hardware.device} could not be measured: {failure}")
             return
-    if found:
+    if found and is_busy(found.waiting_share):
+        console.say(
+            "warning: other processes held the cores, so the ceilings are not kept, and a later run will measure them"
+        )
+    elif found:
         known = stored_ceilings(job)
         storage.write_json(ceilings_file(job), asdict(found.best_of(known) if known else found))
 

@@ -4,8 +4,8 @@ The timed calls all get the same operands. A kernel that keeps its last answer, 
 therefore pass the checks around the timing and look many times as fast as it is.
 """
 
-import copy
 import random
+from collections.abc import Sequence
 from statistics import median
 
 import torch
@@ -16,14 +16,26 @@ from flopline.engine.checker import Checker
 from flopline.errors import WrongOutput
 
 # With this many calls, a fault that strikes one call in 50 at random is seen in 95% of runs.
-MAX_CONSECUTIVE_CALLS = 150
-MAX_COPIED_BYTES = 2**23  # Larger operands are not kept in two versions.
+CHECKED_CALLS = 150
+QUICK_CALL_SECONDS = 0.001  # A kernel that is quicker than this gets all of those checks.
+# The checks may take this many times the timing's budget. Even the larger factor is needed in full only if the output
+# differs from call to call, so that each needs a reference.
+QUICK_BUDGET_FACTOR, SLOW_BUDGET_FACTOR = 5.0, 0.2
+SUSPICIOUS_SHARE = 0.5  # A call that took only this share of the usual time may have skipped its work.
+MAX_COPIED_BYTES = 2**28  # Larger operands are not kept in two versions.
 
 # A kernel replays its answer if new values make it this much slower, in all but a few of this many pairs of calls.
 REPLAY_RATIO = 1.25
 PAIRS, MAX_MISSES = 20, 3
 MAX_REPLAY_SECONDS = 0.5  # A call that is slower than this is not tested, as the pairs would take too long.
 SCALE = 0.96  # New values are the old ones times this, which keeps their signs, their order and their zeros.
+
+
+def checking_seconds(call_seconds: Sequence[float], timing_seconds: float) -> float:
+    """Return the time that consecutive calls get, given the times of some calls and the budget for timing them."""
+    typical = median(call_seconds)
+    is_thorough = typical < QUICK_CALL_SECONDS or min(call_seconds) < SUSPICIOUS_SHARE * typical
+    return timing_seconds * (QUICK_BUDGET_FACTOR if is_thorough else SLOW_BUDGET_FACTOR)
 
 
 class ConsecutiveCalls:
@@ -34,32 +46,23 @@ class ConsecutiveCalls:
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        memory = [outputs.memory_of(array) for array in _varying_arrays(checker)]
-        self._memory = memory if sum(map(len, memory)) <= MAX_COPIED_BYTES else []
-        self._earlier = self._snapshot()
+        can_copy = sum(map(len, checker.varying_memory())) <= MAX_COPIED_BYTES
+        self._earlier = checker.save_values() if can_copy else None
 
-    def run(self, seconds: float, least: int = 0) -> None:
+    def run(self, calls: int, seconds: float) -> None:
+        """Check this many calls, or as many as the time allows, but at least one on each set of values."""
         checker, clock = self._checker, self._checker.device.clock
-        if not self._memory:
-            return
-        later, end = self._snapshot(), clock() + seconds
-        for count in range(MAX_CONSECUTIVE_CALLS):
-            if count >= least and clock() >= end:
-                return
-            view, values = later if count % 2 else self._earlier
-            # torch does not count this write as a change, so an answer that is kept by the tensors' versions is stale.
-            for part, saved in zip(self._memory, values, strict=True):
-                part.copy_(saved)
-            _, output = view.call_once()
-            view.verify(output, "in consecutive calls with changing operands")
-            checker.checked_calls += 1
-            view.poison(output)
-
-    def _snapshot(self) -> tuple[Checker, list[Tensor]]:
-        """Return a checker that expects the operands' present values, and a copy of those values."""
-        view = copy.copy(self._checker)
-        view.problem = copy.copy(view.problem)
-        return view, [part.clone() for part in self._memory]
+        end, when = clock() + seconds, "in consecutive calls with changing operands"
+        value_sets = [self._earlier, checker.save_values()] if self._earlier else []
+        for count in range(calls):
+            if count >= len(value_sets) and clock() >= end:
+                break
+            if value_sets:
+                checker.restore_values(value_sets[count % 2])
+            _, output = checker.call_once()
+            checker.verify_output(output, when)
+            checker.poison(output)
+        checker.require_intact_operands(when)
 
 
 def require_no_replay(checker: Checker, call_seconds: float) -> None:

@@ -19,27 +19,37 @@ PAIRED_TURN_SECONDS = 0.0008  # This is short, because the machine's speed chang
 TURN_WARMUP_SHARE = 0.15
 PAIRED_TURN_WARMUP_SHARE = 0.3
 SLOW_CALL_SECONDS = 0.05  # The warm-up at the start of each turn is skipped for calls longer than this.
-SLOW_START_RATIO = 1.15  # A call that takes this much longer than expected is still warming up.
+SLOW_START_RATIO = 1.15  # A call that takes this much longer than a later one was still warming up.
+MIN_SLOW_START_SECONDS = 0.02  # A shorter one shows as a falling time within a round, which is then repeated.
 MAX_FIXED_SAMPLES = 1000
 YARDSTICK_GAP_SECONDS = 0.0005  # The calibration loops run at most this often.
 
 
 @dataclass(frozen=True)
 class WarmUp:
-    """How long a fresh worker runs its first case before timing it.
+    """How long a case runs before it is timed.
 
-    After `seconds`, it goes on for up to `max_seconds` in all while a call takes clearly longer than `expected`.
+    Unless `always` is set, this is only for a fresh worker, or one whose kernel started slowly on its last case.
     """
 
     seconds: float
-    max_seconds: float = 0.0
-    expected: float = math.inf
+    always: bool = False
 
 
 def turn_count(protocol: Protocol) -> int:
     if protocol.calls:
         return 1
     return max(MIN_TURNS, round(protocol.round_seconds / TURN_SECONDS))
+
+
+def slow_start(blocks: Sequence[tuple[float, float]]) -> float:
+    """Return for how long a warm-up's calls were clearly slower than later on. Each block is (began, call's time).
+
+    The best times are compared, since a disturbance slows only some calls and a slow start all of them.
+    """
+    best = min((seconds for _, seconds in blocks), default=0.0)
+    settled = next((began for began, seconds in blocks if seconds <= SLOW_START_RATIO * best), 0.0)
+    return settled if settled >= MIN_SLOW_START_SECONDS else 0.0
 
 
 def typical_yardsticks(samples: Sequence[float], beside: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -72,7 +82,7 @@ class Sampler:
         self.paired_turns: list[float] = []  # The mean time of a call in each paired turn.
         self.calls = 0
         self.output: Any = None  # What the latest call returned.
-        self.warmup_seconds = 0.0
+        self.warmup_seconds = self.slow_start_seconds = 0.0
         self.call_seconds = first_call_seconds  # The latest estimate of one call's time.
         self._turn_seconds = protocol.round_seconds / turn_count(protocol)
         self._timed_seconds = self._since_yardsticks = 0.0
@@ -83,11 +93,13 @@ class Sampler:
         if self.protocol.warmup_calls:
             self._run(self.protocol.warmup_calls)
         elif self.protocol.warmup_calls is None:
-            self._run_unrecorded(warm_up.seconds)
-            end = start + warm_up.max_seconds
-            while self.call_seconds > SLOW_START_RATIO * warm_up.expected and self.device.clock() < end:
-                self._run(self._block())
+            self.slow_start_seconds = slow_start(self._run_unrecorded(warm_up.seconds))
         self.warmup_seconds = self.device.clock() - start
+
+    def discard_samples(self) -> None:
+        """Begin the round anew. The calls so far count as its warm-up."""
+        self.warmup_seconds += self._timed_seconds
+        self.samples, self.yardsticks, self.calls, self._timed_seconds = [], [], 0, 0.0
 
     def take_turn(self) -> None:
         if self.protocol.calls:
@@ -131,10 +143,13 @@ class Sampler:
     def _calls_in(self, seconds: float) -> int:
         return max(1, int(seconds / max(self.call_seconds, 1e-8)))
 
-    def _run_unrecorded(self, seconds: float) -> None:
-        end = self.device.clock() + seconds
-        while self.device.clock() < end:
+    def _run_unrecorded(self, seconds: float) -> list[tuple[float, float]]:
+        """Run blocks of calls for a while. Return for each when it began, and the time of one of its calls."""
+        start, blocks = self.device.clock(), []
+        while (began := self.device.clock() - start) < seconds:
             self._run(self._block())
+            blocks.append((began, self.call_seconds))
+        return blocks
 
     def _sample_with_yardsticks(self, calls: int) -> None:
         self._sample(calls)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from statistics import median
 from typing import Concatenate, ParamSpec, TypeVar
 
 from flopline.engine import compiling, memory
+from flopline.engine.disturbance import is_busy
 from flopline.engine.job import Entry
-from flopline.engine.measurement import Measurement
+from flopline.engine.measurement import Measurement, RoundSoFar
 from flopline.engine.pool import WorkerHandle, WorkerPool
 from flopline.engine.processes import StepFailed
 from flopline.engine.protocol import Protocol
@@ -26,6 +27,8 @@ WARM_MACHINE_SHARE = 0.25
 PAIR_BUDGET_FACTOR = 4
 # Among many rivals, a turn lies further from those that it is compared with, so a few more turns are needed.
 MIN_TURNS_IN_A_CROWD = 4
+MAX_BUSY_REPEATS = 2
+REPEAT_TIMEOUT_SHARE = 0.1  # A round that has used this share of `protocol.timeout` is not repeated.
 MAX_WORKERS = 64  # More rivals than this, or than fit in memory, take their turns in batches.
 
 
@@ -93,27 +96,52 @@ class Round:
         if record and record.status != "ok":
             rival.measurement = Measurement(status=record.status, reason=record.reason)
         rival.worker.cost_seconds = 0.0
-        rival.call(Worker.begin, case, folder, rival.earlier[-1].verified if rival.earlier else {})
+        verified = rival.earlier[-1].verified if rival.earlier else {}
+        rival.call(Worker.begin, case, folder, verified, sum(one.checked_calls for one in rival.earlier))
         return record.seconds if record else None
 
     def _long_turns(self, rivals: list[Rival], protocol: Protocol) -> list[Rival]:
-        """Share out the round's budget in a few turns, and return the rivals in the order of the next step."""
+        """Share out the round's budget in a few turns, and return the rivals in the order of the next step.
+
+        Those whose turns were disturbed take them again, and the samples from before are discarded.
+        """
         # The order is reversed for every step, as in A B, B A, so that a steady drift falls on all rivals alike.
         rivals = rivals[::-1]
-        for _ in range(turn_count(protocol)):
-            for position, rival in enumerate(rival for rival in rivals if not rival.measurement):
-                rival.call(Worker.take_turn, self._warm_up(rival, protocol, goes_first=position == 0))
-            rivals.reverse()
-        return rivals
+        due = list(rivals)
+        for repeats in count():
+            so_far = {}
+            for _ in range(turn_count(protocol)):
+                for position, rival in enumerate(rival for rival in due if not rival.measurement):
+                    warm_up = self._warm_up(rival, protocol, goes_first=position == 0)
+                    so_far[rival] = rival.call(Worker.take_turn, warm_up)
+                due.reverse()
+            due = [rival for rival in due if _needs_repeat(rival, so_far.get(rival), protocol, repeats)]
+            if not due:
+                break
+            for rival in due:
+                rival.call(Worker.start_over)
+        return rivals[::-1] if turn_count(protocol) % 2 else rivals
 
     def _warm_up(self, rival: Rival, protocol: Protocol, *, goes_first: bool) -> WarmUp:
         full = protocol.full_warmup_seconds
-        if not goes_first:
-            return WarmUp(WARM_MACHINE_SHARE * full)
-        if protocol.warmup_seconds is None and self.machine_is_warm and rival.earlier:
-            # A kernel with a slow start still gets the full time, as it is then slower than in its first round.
-            return WarmUp(WARM_MACHINE_SHARE * full, max_seconds=full, expected=median(rival.earlier[0].samples))
-        return WarmUp(full)
+        if not rival.earlier:
+            return WarmUp(full)  # It takes this long to find out whether a kernel starts slowly.
+        if "slow_start_seconds" in rival.earlier[0].details:
+            return WarmUp(full, always=True)
+        if goes_first and (protocol.warmup_seconds is not None or not self.machine_is_warm):
+            return WarmUp(full)
+        return WarmUp(WARM_MACHINE_SHARE * full)
+
+
+def _needs_repeat(rival: Rival, so_far: RoundSoFar | None, protocol: Protocol, repeats: int) -> bool:
+    """Say whether a rival should take its turns again, having done so `repeats` times. Fixed counts stay exact."""
+    has_time = rival.worker.cost_seconds < REPEAT_TIMEOUT_SHARE * protocol.timeout
+    if not so_far or protocol.calls or not has_time:
+        return False
+    if is_busy(so_far.waiting_share):
+        return repeats < MAX_BUSY_REPEATS
+    may_warm_up = (repeats + 1) * protocol.round_seconds <= protocol.full_warmup_seconds
+    return so_far.is_still_falling and may_warm_up and protocol.warmup_calls is None
 
 
 def _paired_turns(rivals: list[Rival], protocol: Protocol) -> None:

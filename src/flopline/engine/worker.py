@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from flopline.devices.ceilings import Ceilings
 from flopline.engine import own_tree
 from flopline.engine.job import Job, Workspace
-from flopline.engine.measurement import Measurement, Verified, failed_measurement
+from flopline.engine.measurement import Measurement, RoundSoFar, Verified, failed_measurement
 from flopline.engine.timing import WarmUp
 from flopline.errors import BadInput
 from flopline.operations.base import Case
@@ -43,7 +43,7 @@ class Worker:
     def __init__(self) -> None:
         self._device: Device | None = None
         self._trial: Trial | None = None
-        self._is_warm = False
+        self._needs_warm_up = True
 
     def open(self, job: Job, workspace: Workspace, kernel_digest: str = "") -> None:
         """Open the device, and load the operation."""
@@ -82,8 +82,8 @@ class Worker:
         operands.bind(self._function, kernel_context(self._job, case, folder))()
         return self.device.clock() - start
 
-    def begin(self, case: Case, compiled: Path | None, verified: Verified) -> None:
-        """Prepare the kernel for a case, and check its first output."""
+    def begin(self, case: Case, compiled: Path | None, verified: Verified, checked_calls: int) -> None:
+        """Prepare the kernel for a case, and check its first output. The last two come from its earlier rounds."""
         from flopline.engine.checker import Checker, kernel_context
         from flopline.engine.trial import Trial
 
@@ -94,14 +94,17 @@ class Worker:
         )
         limit = job.protocol.latency_limit_us or case.latency_limit_us
         protocol = job.protocol.model_copy(update={"latency_limit_us": limit})
-        self._trial = Trial(checker, protocol, cold=job.cache == "cold")
+        self._trial = Trial(checker, protocol, cold=job.cache == "cold", checked_earlier=checked_calls)
 
-    def take_turn(self, warm_up: WarmUp) -> None:
-        self.trial.take_turn(self._if_not_warm(warm_up))
+    def take_turn(self, warm_up: WarmUp) -> RoundSoFar:
+        return self.trial.take_turn(self._if_needed(warm_up))
+
+    def start_over(self) -> None:
+        self.trial.start_over()
 
     def warm_up(self, warm_up: WarmUp) -> float:
         """Warm up for paired turns, and return the time of one call."""
-        return self.trial.warm_up_for_paired_turns(self._if_not_warm(warm_up))
+        return self.trial.warm_up_for_paired_turns(self._if_needed(warm_up))
 
     def take_paired_turn(self, calls: int | None) -> None:
         self.trial.take_paired_turn(calls)
@@ -112,7 +115,7 @@ class Worker:
         self._require_own_libraries()
         if self._workspace.tree and (libraries := own_tree.loaded_libraries(self._workspace.tree)):
             measurement = replace(measurement, details={**measurement.details, "libraries": libraries})
-        self._trial = None
+        self._trial, self._needs_warm_up = None, "slow_start_seconds" in measurement.details
         self.device.release()
         # After a few shapes, torch's compiler would make code for any shape, and later give up and run eagerly.
         if compiler := sys.modules.get("torch._dynamo"):
@@ -146,10 +149,8 @@ class Worker:
                         "command that builds it, as --build make"
                     )
 
-    def _if_not_warm(self, warm_up: WarmUp) -> WarmUp:
-        """Only a worker's first case is warmed up by time."""
-        was_warm, self._is_warm = self._is_warm, True
-        return WarmUp(0.0) if was_warm else warm_up
+    def _if_needed(self, warm_up: WarmUp) -> WarmUp:
+        return warm_up if self._needs_warm_up or warm_up.always else WarmUp(0.0)
 
     def answer(self, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Carry out one step, and return what it returned or else a Failure."""

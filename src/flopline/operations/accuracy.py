@@ -22,6 +22,11 @@ class OutsideLimit(WrongOutput):
         self.error = error
 
 
+class NotFinite(WrongOutput):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} holds NaN or infinity")
+
+
 @dataclass(frozen=True)
 class Errors:
     frobenius: float
@@ -51,7 +56,7 @@ def _check_part(part: Part) -> tuple[float, float, float]:
     for difference, reference in part.blocks:
         squares, largest = _size(difference)
         if not math.isfinite(squares):
-            raise WrongOutput(f"{part.name} holds NaN or infinity")
+            raise NotFinite(part.name)
         wrong_squares, largest_error = wrong_squares + squares, max(largest_error, largest)
         squares, largest = _size(reference)
         reference_squares, largest_value = reference_squares + squares, max(largest_value, largest)

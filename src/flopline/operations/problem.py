@@ -12,6 +12,7 @@ from torch import Tensor
 
 from flopline.dtypes import DTYPES
 from flopline.errors import WrongOutput
+from flopline.operations.edges import Edge, changeable
 
 BLOCK_ELEMENTS = 2**20  # A family's float64 reference is computed in blocks of at most this size.
 # Values of one byte are drawn with this standard deviation, so that they use their type's range as quantised ones do.
@@ -39,6 +40,7 @@ class Problem(ABC):
     varying: tuple[Tensor, ...]  # The operands that are not static. They get new values before the last check.
     # The engine sets this on a device that would otherwise time the transfer of a large output.
     allows_checksums = False
+    magnitude = 1.0  # The factor by which edge values have scaled the output, and with it each part's `typical_rms`.
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -57,6 +59,23 @@ class Problem(ABC):
         """Write new values into the operands that are not static."""
         for index, operand in enumerate(self.varying):
             self._draw(operand if operand.is_contiguous() else operand.mT, f"refill {index}")
+
+    def use_edge_values(self, edge: Edge) -> bool:
+        """Write edge values into the operands that are not static. Return False if no kernel can be tested on them."""
+        self.refill()
+        operands = changeable([operand for operand in self.varying if operand.layout == torch.strided])
+        self.magnitude = edge.apply(operands)
+        return bool(operands)
+
+    def excuses(self, output: Any, fault: WrongOutput) -> bool:
+        """Say whether a correct kernel could have this fault on the present edge values.
+
+        It could if the reference comes close to the end of the range of the output's type.
+        """
+        outputs = output if isinstance(output, tuple) else (output,)
+        ranges = [torch.finfo(one.dtype).max for one in outputs if isinstance(one, Tensor) and one.is_floating_point()]
+        references = (reference for part in self.parts(output) for _, reference in part.blocks)
+        return any((reference.abs() > min(ranges, default=math.inf) / 2).any() for reference in references)
 
     def _draw(self, tensor: Tensor, name: str) -> Tensor:
         generator = torch.Generator(self.device).manual_seed(zlib.crc32(name.encode()))

@@ -46,7 +46,10 @@ class Details(_Extensible, total=False):
     cache_resident: bool
     busy_threads: int | None
     multiprocessors: int
+    edge_values: list[str]  # The kinds of edge values on which the kernel was checked.
     waiting_share: float
+    repeats: int  # How often a disturbed round was measured again.
+    slow_start_seconds: float
     prepare_seconds: float
     warmup_seconds: float
     compile_seconds: float | None

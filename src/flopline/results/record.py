@@ -115,8 +115,13 @@ class Result:
         return "emulated" in self.labels or "simulated" in self.labels
 
     @property
+    def is_busy(self) -> bool:
+        """Whether other processes held the cores, so that its time is too long."""
+        return "busy" in self.labels
+
+    @property
     def worth_retrying(self) -> bool:
-        return self.failed or self.status == "out_of_memory"
+        return self.failed or self.status == "out_of_memory" or self.is_busy
 
     def detail(self, name: str) -> Any:
         """Return an entry of `details` that only some families or devices write, or None."""

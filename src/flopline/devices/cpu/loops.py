@@ -74,6 +74,11 @@ def has_16_bit_arithmetic() -> bool:
     return not x86 or any(map(_features().get, ("avx512bf16", "avx512fp16", "amx-bf16")))
 
 
+def has_matrix_unit() -> bool:
+    # Apple's processors have one that no feature flag shows.
+    return platform.system() == "Darwin" or any(map(_features().get, ("amx-tile", "sme")))
+
+
 def filled(size: int) -> tuple[object, int]:
     """Return a buffer for the loops and its aligned address. Its values are normal both as float32 and float64."""
     data = np.full(size // 4 + 16, 1e-3, np.float32)

@@ -13,6 +13,7 @@ import torch
 from flopline.devices import cores, host
 from flopline.devices.ceilings import Ceilings
 from flopline.devices.cpu import loops
+from flopline.devices.cpu.contention import WaitingMeter
 
 PASSES = 8
 TRY_SECONDS = 0.004
@@ -56,18 +57,33 @@ def measure(threads: int, cache_bytes: int) -> Ceilings:
         pinned.seconds(lambda number: buffers.update({number: loops.filled(share)}))
         addresses = [buffers[number][1] for number in range(threads)]
         sizes = [SMALLEST_SET * 4**i for i in range(12) if SMALLEST_SET * 4**i * threads <= cache_bytes] + [share]
+        meter, start = WaitingMeter(threads), time.perf_counter()
         found = _one_pass(pinned, addresses, sizes)
         for _ in range(PASSES - 1):
             found = found.best_of(_one_pass(pinned, addresses, sizes))
+        waiting_share = meter(time.perf_counter() - start)
     rates, limits = dict(found.flops_per_second), dict(found.hard_limits)
     for narrow in ("float16", "bfloat16"):
         # Any CPU can widen the operands to float32. One with 16-bit instructions may be faster, by an unknown factor.
         rates[narrow] = max(rates["float32"], _library_rate(narrow) if loops.has_16_bit_arithmetic() else 0.0)
     rates["float8"] = max(rates.values())
     rates["int8"] = max(rates["float32"], _library_rate("int8"))
-    if not loops.has_16_bit_arithmetic():
-        limits |= dict.fromkeys(("float16", "bfloat16", "float8"), limits["float32"])
-    return Ceilings(rates, found.bandwidths, found.call_seconds, limits)
+    for narrow, factor in _most_over_float32().items():
+        limits[narrow] = max(factor * limits["float32"], rates[narrow])
+    return Ceilings(rates, found.bandwidths, found.call_seconds, limits, waiting_share=waiting_share)
+
+
+def _most_over_float32() -> dict[str, int]:
+    """For each narrow type, return the most by which this CPU's instructions can multiply float32's rate.
+
+    A vector instruction forms up to 4 times as many 16-bit products (Arm's BFMMLA), and 8 times as many 8-bit ones.
+    A matrix unit, such as Intel's AMX, forms 16 and 32 times as many.
+    """
+    if loops.has_matrix_unit():
+        sixteen_bit, eight_bit = 16, 32
+    else:
+        sixteen_bit, eight_bit = 4 if loops.has_16_bit_arithmetic() else 1, 8
+    return {"float16": sixteen_bit, "bfloat16": sixteen_bit, "float8": sixteen_bit, "int8": eight_bit}
 
 
 def _one_pass(pinned: PinnedThreads, addresses: list[int], sizes: list[int]) -> Ceilings:

@@ -15,7 +15,8 @@ from threadpoolctl import ThreadpoolController
 from flopline.devices import cores, host
 from flopline.devices.base import Device, Readings
 from flopline.devices.ceilings import Ceilings
-from flopline.devices.cpu import peaks, pools, yardsticks
+from flopline.devices.cpu import peaks, pools
+from flopline.devices.cpu.contention import WaitingMeter
 from flopline.devices.cpu.kernel_threads import KernelThreads
 from flopline.errors import Unsupported
 
@@ -91,8 +92,8 @@ class Runtime(Device):
     def readings(self, call: Callable[[], Any], budget_seconds: float) -> Readings:
         return Readings({"busy_threads": self._busy_threads})
 
-    def waited_seconds(self) -> float:
-        return yardsticks.waited_seconds() / self.threads
+    def waiting_meter(self) -> WaitingMeter:
+        return WaitingMeter(self.threads)
 
     def ceilings(self) -> Ceilings:
         return peaks.measure(self.threads, self.hardware.cache_bytes)
