@@ -1,9 +1,7 @@
-"""The exceptions that cross layers, and how a command ends on them."""
+"""The exceptions that cross layers."""
 
 import difflib
-import io
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 
 class Unsupported(Exception):
@@ -27,19 +25,3 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     names = sorted(choices)
     close = difflib.get_close_matches(str(word).lower(), names, n=1)
     return (f"did you mean '{close[0]}'? Choices: " if close else "choices: ") + ", ".join(names)
-
-
-def exit_status(command: Callable[[], int]) -> int:
-    """Run a command; bad input and Ctrl-C end in one line and no traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A user's names may not fit the locale.
-    try:
-        return command()
-    except BrokenPipeError:
-        return 141
-    except (BadInput, OSError) as error:
-        print(f"flopline: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("\nflopline: interrupted; run the same command again to resume", file=sys.stderr)
-        return 130

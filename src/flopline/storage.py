@@ -1,4 +1,4 @@
-"""Where Flopline keeps files, how it replaces them safely, and how it names content."""
+"""Where Flopline keeps files, how it replaces, locks and verifies them, and how it names content."""
 
 import hashlib
 import json
@@ -7,8 +7,12 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+SEAL = ".digests.json"  # In a cached folder, this holds the digest of every other file.
 
 
 def cache_folder() -> Path:
@@ -33,6 +37,17 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def cached_file_digest(path: Path) -> str:
+    """Hash a large file, which this process reads again only if it has been written to since."""
+    stat = path.stat()
+    return _digest_of_version(path.absolute(), stat.st_ino, stat.st_size, stat.st_ctime_ns)
+
+
+@cache
+def _digest_of_version(path: Path, *version: int) -> str:
+    return file_digest(path)
+
+
 def stat_digest(paths: Iterable[Path]) -> str:
     """Hash the names, sizes and modification times of files that are too large to read on every run."""
     stats = ((str(path), path.stat()) for path in paths)
@@ -44,14 +59,35 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that an interruption leaves the old one whole."""
-    scratch = _scratch_beside(path)
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in any error of the block, which might name a scratch file or, on a full disk, none."""
     try:
-        scratch.write_text(text, encoding="utf-8")
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        yield
+    except FileExistsError:
+        raise  # A file stands where a folder must be made, and the error names that file.
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Replace a file in one step, so that an interruption leaves the old one whole."""
+    with writing(path):
+        scratch = _scratch_beside(path)
+        try:
+            # A file name that is not UTF-8 reaches Python with lone surrogates, which UTF-8 cannot hold.
+            with scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
+                file.writelines(lines)
+            scratch.replace(path)
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    write_lines(path, [text])
 
 
 def write_json(path: Path, value: object) -> None:
@@ -71,5 +107,57 @@ def new_folder(path: Path) -> Iterator[Path]:
         yield scratch
         shutil.rmtree(path, ignore_errors=True)
         scratch.rename(path)
+    except OSError as error:
+        error.filename = error.filename or (str(path) if error.errno else None)
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def lock(file: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold a lock file for the length of the block, and leave none behind.
+
+    If another process holds it and there is to be no waiting, this raises TimeoutError.
+    """
+    from filelock import FileLock  # A rerun with nothing to do does not need it.
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file, timeout=-1 if wait else 0):
+        try:
+            yield
+        finally:
+            file.unlink(missing_ok=True)  # A process that has opened it meanwhile notices, and opens a new one.
+
+
+def write_cached(path: Path, value: object) -> None:
+    """Store a JSON value with its digest, for `read_cached`."""
+    stored = json.loads(json.dumps(value))  # The digest is of the value as it will be read.
+    write_json(path, {"digest": digest(stored), "value": stored})
+
+
+def read_cached(path: Path) -> Any:
+    """Return what `write_cached` stored, or None if the file is missing or is not as it was written."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        entry = json.loads(path.read_bytes())
+        if entry["digest"] == digest(entry["value"]):
+            return entry["value"]
+    return None
+
+
+def seal(folder: Path) -> None:
+    """Record what a cached folder holds, for `is_intact`."""
+    write_cached(folder / SEAL, _file_digests(folder))
+
+
+def is_intact(folder: Path) -> bool:
+    """Say whether a folder holds exactly the files that it held when it was sealed."""
+    sealed = read_cached(folder / SEAL)
+    with suppress(OSError):
+        return sealed is not None and sealed == _file_digests(folder)
+    return False
+
+
+def _file_digests(folder: Path) -> dict[str, str]:
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != SEAL)
+    return {file.relative_to(folder).as_posix(): cached_file_digest(file) for file in files}

@@ -1,11 +1,8 @@
 """The folder that a run writes to: choosing it, locking it, and keeping its finished results safe."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from flopline import storage
 from flopline.engine.journal import Journal
@@ -14,6 +11,7 @@ from flopline.planning.planner import Task
 from flopline.results.stored import RESULTS
 
 JOURNAL = "journal.jsonl"
+LOCK = ".lock"
 
 
 @contextmanager
@@ -39,26 +37,33 @@ def refuse_finished(folder: Path) -> None:
 
 
 def default_folder(tasks: Sequence[Task], *, overwrite: bool) -> Path:
-    """The same command leads to the same folder until that is finished, so an interrupted run resumes."""
     plan = [[[c.digest for c in task.candidates()], [case.name for case in task.cases]] for task in tasks]
-    folders = numbered_folders(tasks[0].job.family, plan)
-    return next(folder for folder in folders if overwrite or not (folder / RESULTS).exists())
+    return numbered_folder(tasks[0].job.family, plan, lambda folder: not overwrite and (folder / RESULTS).exists())
 
 
-def numbered_folders(family: str, plan: object) -> Iterator[Path]:
+def numbered_folder(family: str, plan: object, must_stay: Callable[[Path], bool]) -> Path:
+    """Return the folder of a plan's latest run, or the next one if that must stay as it is.
+
+    So the same command leads to the same folder until that is finished, and an interrupted run resumes.
+    """
     name = f"{storage.file_name(family)}-{storage.digest(plan)[:8]}"
-    return (Path("results", name + (f"-{number}" if number > 1 else "")) for number in count(1))
+
+    def numbered(number: int) -> Path:
+        return Path("results", name if number == 1 else f"{name}-{number}")
+
+    endings = [folder.name.removeprefix(f"{name}-") for folder in Path("results").glob(f"{name}-*")]
+    latest = max((int(ending) for ending in endings if ending.isdecimal()), default=1)
+    return numbered(latest + 1 if must_stay(numbered(latest)) else latest)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder. The lock is in the folder, as writers need share nothing else."""
     if folder.exists() and not folder.is_dir():
-        raise BadInput(f"out={folder} is a file; give a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = storage.cache_folder() / "locks" / f"{storage.digest(str(folder.resolve()))}.lock"
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(lock, timeout=0):
-            yield
-    except Timeout:
-        raise BadInput(f"another run is writing to {folder}; wait for it, or choose another out=") from None
+        raise BadInput(f"{folder} is a file; give a folder to write to")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(storage.lock(folder / LOCK, wait=False))
+        except TimeoutError:
+            raise BadInput(f"another run is writing to {folder}; wait for it, or choose another folder") from None
+        yield

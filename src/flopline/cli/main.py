@@ -4,11 +4,12 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from flopline.cli.arguments import parsers
-from flopline.errors import exit_status
+from flopline.exiting import exit_status
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    from flopline.cli.arguments import parsers  # Ctrl-C during an import is handled only from here on.
+
     top, commands = parsers()
     if not argv or argv[0] not in commands:
         top.parse_args(argv)

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from flopline import console
+from flopline import collector, console
+from flopline.api.folders import locked
 from flopline.errors import BadInput
 from flopline.planning.project import Project
 from flopline.report import metrics
@@ -11,6 +12,7 @@ from flopline.results import stored
 from flopline.results.record import Result, write_results
 
 
+@collector.paused()
 def main(arguments: Namespace) -> int:
     project = Project.around(Path.cwd())
     given = [result for source in arguments.sources for result in stored.load(source, project.root).results]
@@ -19,9 +21,10 @@ def main(arguments: Namespace) -> int:
         _into_metrics(project, results)
     else:
         file = arguments.out / stored.RESULTS
-        if file.exists() and not arguments.overwrite:
-            raise BadInput(f"{file} holds finished results; choose another --out, or add --overwrite")
-        write_results(file, results)
+        with locked(arguments.out):
+            if file.exists() and not arguments.overwrite:
+                raise BadInput(f"{file} holds finished results; choose another --out, or add --overwrite")
+            write_results(file, results)
     doubled = (
         f"; of {len(given) - len(results):,} that came twice, the newer was kept" if len(given) > len(results) else ""
     )
@@ -32,4 +35,5 @@ def main(arguments: Namespace) -> int:
 def _into_metrics(project: Project, results: list[Result]) -> None:
     if not project.is_pipeline:
         raise BadInput("--metrics: this folder is not in a benchmark repository; `flopline init` makes one")
-    metrics.add(project.metrics, results)
+    with locked(project.metrics):
+        metrics.add(project.metrics, results)

@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from flopline import console
+from flopline import console, storage
 from flopline.config.launcher import Launcher
 from flopline.errors import BadInput
 from flopline.results.stored import RESULTS
@@ -66,8 +66,7 @@ def run(launcher: Launcher, commands: Mapping[Path, list[str]], logs: Path, main
     fresh = [folder for folder in commands if ids.get(folder) not in alive]
     jobs = [Command(main, commands[folder], Path.cwd(), folder, (folder / RESULTS).exists()) for folder in fresh]
     for folder, job_id in zip(fresh, _submit(launcher, jobs, logs), strict=True):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / JOB_ID).write_text(job_id)
+        storage.write_text(folder / JOB_ID, job_id)
         ids[folder] = job_id
     started, left = time.monotonic(), set(ids.values())
     with console.progress("jobs", len(left)) as advance:

@@ -1,6 +1,5 @@
 """A multirun on a cluster. Each job is an ordinary `flopline run` into a folder of its own; then they are merged."""
 
-import json
 import shutil
 from argparse import Namespace
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flopline import console, storage
-from flopline.api.folders import locked, numbered_folders, refuse_finished
+from flopline.api.folders import locked, numbered_folder, refuse_finished
 from flopline.api.running import without_repeats
 from flopline.cluster import scheduler
 from flopline.config.launcher import Launcher
@@ -85,15 +84,15 @@ def _name(number: int, task: Task) -> str:
 
 
 def _default_folder(jobs: Sequence[ClusterJob], *, reuse: bool) -> Path:
-    folders = numbered_folders(jobs[0].task.job.family, [job.name for job in jobs])
-    latest = next(folders)
-    while (following := next(folders)).exists():
-        latest = following
-    return latest if reuse or not all(_done(latest, job) for job in jobs) else following
+    def must_stay(folder: Path) -> bool:
+        return not reuse and all(_done(folder, job) for job in jobs)
+
+    return numbered_folder(jobs[0].task.job.family, [job.name for job in jobs], must_stay)
 
 
 def _is_this_sweep(folder: Path, jobs: Sequence[ClusterJob]) -> bool:
-    return (folder / MANIFEST).exists() and json.loads((folder / MANIFEST).read_text()) == [job.name for job in jobs]
+    names = storage.json_text([job.name for job in jobs]).encode()
+    return (folder / MANIFEST).exists() and (folder / MANIFEST).read_bytes() == names
 
 
 def _done(folder: Path, job: ClusterJob) -> bool:

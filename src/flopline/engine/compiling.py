@@ -46,9 +46,10 @@ def model_folder(models: Path, candidate: Candidate, case: Case) -> Path | None:
 
 
 def read_record(folder: Path) -> CompileRecord:
-    if not (folder / RECORD).exists():
+    try:
+        return CompileRecord(**json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
         return CompileRecord("error", "the compile stage saved no model for this case")
-    return CompileRecord(**json.loads((folder / RECORD).read_text()))
 
 
 def cached_models(entries: Iterable[Entry]) -> dict[Path, Entry]:
@@ -58,11 +59,11 @@ def cached_models(entries: Iterable[Entry]) -> dict[Path, Entry]:
 
 
 def is_compiled(folder: Path) -> bool:
-    return read_record(folder).status == "ok"
+    return storage.is_intact(folder) and read_record(folder).status == "ok"
 
 
 def compile_models(entries: Iterable[Entry], servers: Servers, *, anew: bool = False) -> None:
-    """Compile the models that the user's cache lacks. One that failed earlier is tried again."""
+    """Compile the models that the user's cache lacks. One that failed earlier, or is damaged, is compiled again."""
     missing = {folder: entry for folder, entry in cached_models(entries).items() if anew or not is_compiled(folder)}
     if not missing:
         return
@@ -88,3 +89,4 @@ def _compile(entry: Entry, target: Path, servers: Servers) -> None:
                 reason += f"; see {' and '.join(logs)} among the compiled models"
             record = CompileRecord(failure.measurement.status, reason)
         storage.write_json(folder / RECORD, asdict(record))
+        storage.seal(folder)

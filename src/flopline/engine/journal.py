@@ -73,6 +73,6 @@ class Journal:
     def _append(self, record: Mapping[str, Any]) -> None:
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
+            with storage.writing(self.path), self.path.open("a", encoding="utf-8") as file:
                 file.write(("" if self._last_line_is_whole else "\n") + json.dumps(record) + "\n")
             self._last_line_is_whole = True

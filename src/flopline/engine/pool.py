@@ -82,7 +82,6 @@ class WorkerHandle:
     def call(self, step: Callable[Concatenate[Worker, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Carry out a step within what is left of the timeout."""
         process = self.start()
-        start = time.monotonic()
         try:
             return process.call(self.timeout - self.cost_seconds, step, *args, **kwargs)
         except StepFailed as failure:
@@ -94,7 +93,7 @@ class WorkerHandle:
                 raise StepFailed(replace(found, reason=reason)) from None
             raise
         finally:
-            self.cost_seconds += time.monotonic() - start
+            self.cost_seconds += process.step_seconds
 
     def close_if_grown(self) -> None:
         if self._process and self._process.alive:

@@ -27,9 +27,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 SHUTDOWN_SECONDS = 1.0
+POLL_SECONDS = 0.5  # While it waits for a step, the session looks this often whether the worker still lives.
 START = (
     "import json, sys; before, after = json.loads(sys.argv[1]); "
     "sys.path[:] = dict.fromkeys(before + sys.path + after); "
+    "from flopline.engine import torch_path; torch_path.avoid_special_characters(); "
     "from flopline.engine.server import main; main(int(sys.argv[2]))"
 )
 
@@ -126,15 +128,17 @@ class WorkerProcess:
     def __init__(self, server: Server, parent: object, pid: int, connection: Connection) -> None:
         self.server, self.parent, self.pid, self.connection = server, parent, pid, connection
         self.alive = True
+        self.step_seconds = 0.0  # The time that the last step took, less any for which this process was suspended.
 
     def call(
         self, timeout: float, step: Callable[Concatenate[Worker, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Have the worker carry out a step, and return its answer. A step that fails raises StepFailed."""
+        self.step_seconds = 0.0
         try:
             self._signal(signal.SIGCONT)
             self.connection.send((step, args, kwargs))
-            if not self.connection.poll(max(0.0, timeout)):
+            if not self._wait_for_answer(timeout):
                 self.end()
                 reason = f"stopped in its `{getattr(step, '__name__', step)}` step"
                 raise StepFailed(Measurement(status="timeout", reason=reason))
@@ -150,6 +154,27 @@ class WorkerProcess:
             raise BadInput(answer.measurement.reason) if answer.is_bad_input else StepFailed(answer.measurement)
         returned: T = answer
         return returned
+
+    def _wait_for_answer(self, timeout: float) -> bool:
+        """Say whether an answer came in time. If the worker has died, raise EOFError."""
+        while True:
+            start = time.monotonic()
+            has_answer = self.connection.poll(max(0.0, min(POLL_SECONDS, timeout - self.step_seconds)))
+            seconds = time.monotonic() - start
+            # A wait that overran by so much was suspended, by Ctrl-Z or by a scheduler, and is no fault of the kernel.
+            self.step_seconds += seconds if seconds < 2 * POLL_SECONDS else 0.0
+            if has_answer:
+                return True
+            if self._has_died():
+                raise EOFError  # The pipe itself stays open for as long as a forked child of the worker lives.
+            if self.step_seconds >= timeout:
+                return False
+
+    def _has_died(self) -> bool:
+        try:
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
 
     def resident_bytes(self) -> int:
         try:

@@ -18,9 +18,11 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 import flopline.engine.trial  # noqa: F401 (Workers need it, and it imports torch.)
 from flopline.engine import worker
-from flopline.engine.lifetime import die_with_parent
+from flopline.engine.lifetime import adopt_orphans, die_with_parent
 from flopline.engine.processes import EndWorker, StartWorker
 
 
@@ -28,6 +30,7 @@ def main(descriptor: int) -> NoReturn:
     warnings.filterwarnings("ignore", message="Sparse (.* support is in beta|invariant checks)")
     connection = Connection(descriptor)
     workers: set[int] = set()
+    adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: _shut_down(workers))
     try:
         while True:
@@ -35,6 +38,7 @@ def main(descriptor: int) -> NoReturn:
             if isinstance(request, EndWorker):
                 code = _end(request.pid)
                 workers.remove(request.pid)
+                _end_orphans(workers)
                 connection.send(code)
             else:
                 for module in request.preload:
@@ -52,6 +56,7 @@ def main(descriptor: int) -> NoReturn:
 def _shut_down(workers: set[int]) -> NoReturn:
     for pid in workers:
         _end(pid)
+    _end_orphans(set())
     os._exit(0)  # Tearing torch down would take a third of a second.
 
 
@@ -68,6 +73,7 @@ def _fork(request: StartWorker, own: Connection) -> int:
         own.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         die_with_parent()
+        adopt_orphans()  # What a worker has started then comes to the server only when that worker ends.
         # A server may outlast many runs, so each worker takes over the session's present folder, path and stderr.
         os.chdir(request.folder)
         sys.path[:] = dict.fromkeys([*request.import_path, *sys.path])
@@ -83,9 +89,18 @@ def _fork(request: StartWorker, own: Connection) -> int:
 
 
 def _end(pid: int) -> int:
-    """Kill a worker and its children, and return its exit code."""
+    """Kill a process and its group, and return its exit code."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
     with suppress(ChildProcessError):
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return -signal.SIGKILL
+
+
+def _end_orphans(workers: set[int]) -> None:
+    """Kill what ended workers have left behind outside their groups. Each kill may leave further orphans."""
+    with suppress(PermissionError):
+        while orphans := {child.pid for child in psutil.Process().children()} - workers:
+            for pid in orphans:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)

@@ -1,9 +1,7 @@
 """Tuning a Triton kernel on first use. The choice is cached, so that every round of a result times the same code."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,13 +23,13 @@ def fastest(prepare: Callable[[Choice], Call], choices: Sequence[Choice], *sizes
     source = storage.file_digest(Path(prepare.__code__.co_filename))
     key = [prepare.__qualname__, source, choices, repr(sizes), triton.__version__, torch.cuda.get_device_name()]
     kept = storage.cache_folder() / "tuning" / f"{storage.digest(key)}.json"
-    with suppress(FileNotFoundError, ValueError, TypeError, IndexError):
-        return choices[int(json.loads(kept.read_text()))]
+    if (known := storage.read_cached(kept)) is not None:
+        return choices[int(known)]
     times = [_milliseconds(prepare(choice)) for choice in choices]
     if min(times) == math.inf:
         raise Unsupported("none of the kernel's tile sizes fits this GPU's shared memory")
     best = times.index(min(times))
-    storage.write_json(kept, best)
+    storage.write_cached(kept, best)
     return choices[best]
 
 

@@ -5,13 +5,20 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from flopline.engine.lifetime import die_with_parent
-from flopline.errors import exit_status
-from flopline.planning.project import Project
+from flopline.exiting import exit_status
 
 
 def run_stage(name: str) -> int:
+    return exit_status(lambda: _run(name))
+
+
+def _run(name: str) -> int:
+    # Ctrl-C during an import is handled only from here on.
+    from flopline.engine.lifetime import die_with_parent
+    from flopline.planning.project import Project
+
     if "DVC_STAGE" in os.environ:
         # Otherwise a stage survives a killed DVC, overlaps the rerun and overwrites its result.
         die_with_parent()
-    return exit_status(lambda: import_module(f"{__name__}.{name}").run(Project(Path.cwd()), *sys.argv[1:]))
+    status: int = import_module(f"{__name__}.{name}").run(Project(Path.cwd()), *sys.argv[1:])
+    return status

@@ -20,7 +20,7 @@ def run(project: Project) -> int:
     if stamp.get("state") != state():
         text, failures = _aggregate(project)
         stamp = {"state": state(), "text": text, "failures": failures}
-        storage.write_json(project.stamp("aggregate"), stamp)
+        storage.write_cached(project.stamp("aggregate"), stamp)
     sys.stdout.write(stamp["text"])
     storage.write_text(project.outcome, stamp["failures"] or "\n")  # DVC warns of an empty file.
     return 0
@@ -28,6 +28,7 @@ def run(project: Project) -> int:
 
 def _aggregate(project: Project) -> tuple[str, str]:
     """Write metrics/, and return the summary and the failures as text."""
+    from flopline.api.folders import locked
     from flopline.pipeline.stage_plans import bench_stages
     from flopline.report import metrics, terminal
     from flopline.results.record import read_results
@@ -35,7 +36,8 @@ def _aggregate(project: Project) -> tuple[str, str]:
     results = [result for stage in bench_stages(project) for result in read_results(project.raw(stage))]
     if not results:
         raise BadInput("only: the pattern in params.yaml matches no case; `flopline run family=F --list` shows names")
-    summary = metrics.write(project.metrics, results)
+    with locked(project.metrics):
+        summary = metrics.write(project.metrics, results)
     text = terminal.with_trouble(results, terminal.summary_text(results, summary))
     text += f"Every result is in metrics/cases/{results[0].machine}/.\n"
     return text, terminal.failures_text(results)

@@ -26,7 +26,7 @@ def run(project: Project) -> int:
         storage.write_json(project.plan(stage), plan)
     state = _state(project, planned.device, planned.read)
     files = {"read": list(map(str, planned.read)), "hashed": {str(file): x for file, x in planned.hashed.items()}}
-    storage.write_json(project.stamp("plan"), {"state": state, "device": planned.device, **files})
+    storage.write_cached(project.stamp("plan"), {"state": state, "device": planned.device, **files})
     return 0
 
 

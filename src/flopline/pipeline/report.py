@@ -18,7 +18,7 @@ def run(project: Project) -> int:
         from flopline.results import stored
 
         storage.write_text(project.report, page.render(stored.load(None, project.root).results, project.root))
-        storage.write_json(project.stamp("report"), {"state": state()})
+        storage.write_cached(project.stamp("report"), {"state": state()})
     failures = project.outcome.read_text(encoding="utf-8").lstrip("\n")
     if failures:
         sys.stdout.write(f"{failures}`flopline retry` measures only the failures again.\n")

@@ -1,6 +1,5 @@
 """Stamps let a stage that always runs see, before any heavy import, that it would write the same files again."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,5 @@ def contents(files: Iterable[Path]) -> dict[str, str | None]:
 
 
 def read(stamp: Path) -> dict[str, Any]:
-    try:
-        found: dict[str, Any] = json.loads(stamp.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
-        return {}
+    found: dict[str, Any] = storage.read_cached(stamp) or {}
     return found

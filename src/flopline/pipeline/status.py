@@ -1,22 +1,23 @@
 """Which stages `dvc repro` would run. `dvc status` cannot tell, as it sees only the previous plans."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from flopline import storage
-from flopline.pipeline import stamps
+from flopline.errors import BadInput
 from flopline.pipeline.stage_plans import plan_stages
 from flopline.planning.project import Project
 
 
 def stale_stages(project: Project, overrides: Sequence[str] = ()) -> dict[str, str | None]:
     """Return for each stage why it would run, or None if it would not."""
-    lock = project.root / "dvc.lock"
-    locked = (yaml.safe_load(lock.read_bytes()) or {}).get("stages", {}) if lock.exists() else {}
+    locked = _locked_stages(project.root / "dvc.lock")
     reasons = {}
     for name, plan in plan_stages(project, overrides).by_stage.items():
         stage = name if name in ("fetch", "compile") else f"bench@{name}"
@@ -24,14 +25,22 @@ def stale_stages(project: Project, overrides: Sequence[str] = ()) -> dict[str, s
     return reasons
 
 
+def _locked_stages(lock: Path) -> dict[str, Any]:
+    try:
+        return dict((yaml.safe_load(lock.read_bytes()) or {}).get("stages", {})) if lock.exists() else {}
+    except (yaml.YAMLError, AttributeError, TypeError, ValueError):
+        raise BadInput(f"{lock} is damaged, or has a merge conflict; check out either version, or delete it") from None
+
+
 def _reason(project: Project, name: str, plan: Any, locked: Any) -> str | None:
     if not locked:
         return "it has not run yet"
     hashes = {dependency.get("md5") for dependency in locked.get("deps", [])}
-    if _md5(plan) not in hashes:
-        previous = stamps.read(project.plan(name))
-        if _md5(previous) not in hashes:
+    if _md5(storage.json_text(plan).encode()) not in hashes:
+        file = project.plan(name)
+        if not file.exists() or _md5(file.read_bytes()) not in hashes:
             return "its plan has changed"
+        previous = json.loads(file.read_bytes())
         keys = (key.removeprefix(f"{name}.") for key in _differences(previous or {}, plan or {}))
         changed = [re.sub(r"\b(job|settings)\.", "", key) for key in keys]
         return f"changed: {', '.join(dict.fromkeys(changed))}"
@@ -40,8 +49,8 @@ def _reason(project: Project, name: str, plan: Any, locked: Any) -> str | None:
     return None
 
 
-def _md5(plan: Any) -> str:
-    return hashlib.md5(storage.json_text(plan).encode(), usedforsecurity=False).hexdigest()
+def _md5(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
 
 
 def _differences(old: Any, new: Any, depth: int = 4) -> Iterator[str]:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock
-
 from flopline import console, git, storage
 from flopline.errors import BadInput
 
+LOCK = ".flopline-build.lock"
 LOG_LINES = 20  # This many of a failed build's last lines are shown.
 
 
@@ -49,8 +48,8 @@ def _build(command: str, tree: Path, name: str) -> None:
     console.say(f"Building {name}: {command}")
     log = storage.cache_folder() / "builds" / f"{storage.digest(str(tree))}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    # The jobs of a cluster may all build in one tree.
-    with FileLock(log.with_suffix(".lock")), log.open("w+", encoding="utf-8", errors="replace") as output:
+    # The jobs of a cluster may all build in one tree, each with a cache of its own.
+    with storage.lock(tree / LOCK), log.open("w+", encoding="utf-8", errors="replace") as output:
         done = subprocess.run(command, shell=True, cwd=tree, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         if done.returncode:
             output.seek(0)
@@ -58,4 +57,4 @@ def _build(command: str, tree: Path, name: str) -> None:
                 console.say(f"  {line}")
             message = f"`{command}` failed in {name} with status {done.returncode}; its whole log is {log}"
             raise BuildFailed(message, tree)
-    log.unlink(missing_ok=True)
+        log.unlink(missing_ok=True)

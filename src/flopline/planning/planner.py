@@ -6,8 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from flopline import console, devices, storage
 from flopline.custom.cases import Settings as CustomSettings
 from flopline.devices import host
@@ -73,10 +71,10 @@ class Plan:
     def _fetch_into_cache(self) -> Path:
         folder = storage.cache_folder() / "data" / storage.digest(self.fetch)
         if self.fetch:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_suffix(".lock")):
-                if not folder.exists():
+            with storage.lock(folder.with_suffix(".lock")):
+                if not storage.is_intact(folder):
                     built_in()[self.job.family].fetch(self.fetch, folder)
+                    storage.seal(folder)
         return folder
 
 

@@ -1,21 +1,22 @@
 """The result record, its identity, and its JSON Lines files. docs/results.md describes every field."""
 
+import codecs
 import json
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json
 
 from flopline import storage
 from flopline.errors import BadInput
 from flopline.results.fields import Details, Latency, Origin, Roofline, StoredProtocol, SweepPoint
 
 FORMAT = 1
+CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 Status = Literal["ok", "unsupported", "unchecked", "out_of_memory", "wrong", "implausible", "timeout", "error"]
 FAILURES = ("wrong", "implausible", "timeout", "error")
@@ -138,16 +139,36 @@ class Result:
 
 
 def write_results(path: Path, results: Iterable[Result]) -> None:
-    storage.write_text(path, "".join(json.dumps(vars(result), allow_nan=False) + "\n" for result in results))
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    storage.write_lines(path, (encode(vars(result)) + "\n" for result in results))
 
 
 def read_results(path: Path) -> list[Result]:
-    return parse_results(path.read_bytes(), str(path))
+    with path.open("rb") as lines:
+        return parse_results(lines, str(path))
 
 
-def parse_results(content: bytes, name: str) -> list[Result]:
-    lines = content.decode("utf-8-sig", errors="replace").split("\n")
-    return [_parse(line, f"{name}, line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+def parse_results(lines: Iterable[bytes], name: str) -> list[Result]:
+    results: list[Result] = []
+    for number, line in enumerate(lines, 1):
+        if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        try:
+            result = _parse(line)
+        except BadInput as error:
+            raise BadInput(f"{name}, line {number}: {error}") from None
+        if results:
+            _share_settings(result, results[-1])
+        results.append(result)
+    return results
+
+
+def _share_settings(result: Result, previous: Result) -> None:
+    """Let neighbours use one copy of the mappings in which they agree, which saves a fifth of the memory."""
+    ours, theirs = vars(result), vars(previous)
+    for name in ("versions", "protocol", "origin"):
+        if ours[name] == theirs[name]:
+            ours[name] = theirs[name]
 
 
 @cache
@@ -155,19 +176,43 @@ def _validator() -> TypeAdapter[Result]:
     return TypeAdapter(Result)
 
 
-def _parse(line: str, place: str) -> Result:
+def _parse(line: bytes) -> Result:
     try:
-        fields = from_json(line)  # This is three times as quick as the json module on the samples.
-        is_newer = fields["format"] > FORMAT
-    except (ValueError, TypeError, KeyError) as error:
-        raise BadInput(f"{place}: not a Flopline result ({error})") from None
-    if is_newer:
-        raise BadInput(f"{place}: format {fields['format']} needs a newer Flopline")
+        result = _validator().validate_json(line)
+    except ValidationError:
+        result = _parse_slowly(line)
+    _require_known_format(result.format)
+    if result.status == "ok" and not result.seconds:
+        raise BadInput("not a Flopline result (it is ok, but has no seconds)")
+    if not all(samples and (min(samples) > 0 or median(samples) > 0) for samples in result.samples):
+        raise BadInput("not a Flopline result (samples: a round has no time)")
+    return result
+
+
+def _parse_slowly(line: bytes) -> Result:
+    """Say what is wrong with a line, or read one that pydantic's parser refuses for a lone surrogate.
+
+    Python has those in the name of any file that is not in UTF-8.
+    """
+    if line.startswith(CONFLICT_MARKERS):
+        raise BadInput("Git has left a merge conflict here; keep either side's lines or both, and delete the markers")
+    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadInput("the file is in UTF-16; save it as UTF-8")
     try:
-        result = _validator().validate_python(fields)
+        fields = json.loads(line.decode(errors="replace"))
+        if isinstance(fields, dict) and isinstance(fields.get("format"), int):
+            _require_known_format(fields["format"])
+        return _validator().validate_python(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise BadInput(f"{place}: not a Flopline result ({'.'.join(map(str, first['loc']))}: {first['msg']})") from None
-    if result.status == "ok" and not 0 < (result.seconds or 0) < math.inf:
-        raise BadInput(f"{place}: not a Flopline result (it is ok, but its seconds are {result.seconds!r})")
-    return result
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first["loc"] else "it is no JSON object"
+    except json.JSONDecodeError as error:
+        cause = f"each line must be one whole JSON object; at column {error.colno}: {error.msg}"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    raise BadInput(f"not a Flopline result ({cause})")
+
+
+def _require_known_format(number: int) -> None:
+    if number > FORMAT:
+        raise BadInput(f"format {number} needs a newer Flopline")

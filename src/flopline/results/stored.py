@@ -52,7 +52,8 @@ def result_files(folder: Path) -> Iterator[Path]:
 def at_commit(root: Path, commit: str) -> list[Result]:
     files = {path: blob for path, blob in git.files(root, commit, CASES).items() if path.endswith(".jsonl")}
     contents = zip(files, git.blobs(root, list(files.values())), strict=True)
-    return merged([result for path, content in contents for result in parse_results(content, f"{commit[:8]}:{path}")])
+    by_file = (parse_results(content.split(b"\n"), f"{commit[:8]}:{path}") for path, content in contents)
+    return merged([result for results in by_file for result in results])
 
 
 def merged(results: Sequence[Result]) -> list[Result]:

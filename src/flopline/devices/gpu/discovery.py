@@ -6,7 +6,6 @@ import platform
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -79,14 +78,13 @@ def gpus() -> list[Gpu]:
     if not libraries:
         return []
     kept = storage.cache_folder() / "gpus" / f"{storage.digest([storage.stat_digest(libraries), _visibility()])}.json"
-    with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-        answer = json.loads(kept.read_text())
-        if answer["is_final"] or time.time() < kept.stat().st_mtime + RETRY_SECONDS:
-            return [Gpu(**fields) for fields in answer["gpus"]]
+    answer = storage.read_cached(kept)
+    if answer and (answer["is_final"] or time.time() < kept.stat().st_mtime + RETRY_SECONDS):
+        return [Gpu(**fields) for fields in answer["gpus"]]
     found = _ask_torch()
     # If the probe failed, or a GPU is here that torch cannot use, the cause may be mended at any moment.
     is_final = found is not None and (bool(found) or census.makes().isdisjoint(MAKES))
-    storage.write_json(kept, {"gpus": found or [], "is_final": is_final})
+    storage.write_cached(kept, {"gpus": found or [], "is_final": is_final})
     return [Gpu(**fields) for fields in found or []]
 
 

@@ -84,8 +84,8 @@ def sdk() -> Sdk:
     # Importing the SDK takes many seconds, so a successful probe is cached until one of the packages changes.
     stamp = storage.stat_digest(Path(spec.origin) for spec in specs if spec and spec.origin)
     kept = storage.cache_folder() / "neuron" / f"sdk-{stamp}.json"
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        return Sdk(**json.loads(kept.read_text()))
+    if fields := storage.read_cached(kept):
+        return Sdk(**fields)
     command = [sys.executable, "-P", "-c", PROBE]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PATH": tool_path()}
     try:
@@ -96,7 +96,7 @@ def sdk() -> Sdk:
     if found.usable and found.versions.get("neuronx-cc", "").startswith("1.0"):
         return Sdk("broken", "neuronx-cc is PyPI's placeholder")
     if found.state != "broken":
-        storage.write_json(kept, asdict(found))
+        storage.write_cached(kept, asdict(found))
     return found
 
 

@@ -69,10 +69,10 @@ def trace(settings: ModelSettings, *, with_variants: bool = False) -> Traced:
     sources = [storage.file_digest(path) for path in [*sorted(HERE.parent.rglob("*.py")), *filter(None, [file])]]
     name = storage.digest([request, sources, metadata.version("transformers")])
     kept = [storage.cache_folder() / "models" / f"{name}-{variants}.json" for variants in (True, with_variants)]
-    if not (found := next((path for path in kept if path.exists()), None)):
-        found = kept[1]
-        storage.write_json(found, _trace_in_child({**request, "with_variants": with_variants}, settings.config))
-    answer = json.loads(found.read_text(encoding="utf-8"))
+    answer = storage.read_cached(kept[0]) or storage.read_cached(kept[1])
+    if not answer:
+        answer = _trace_in_child({**request, "with_variants": with_variants}, settings.config)
+        storage.write_cached(kept[1], answer)
     variants = [Variant(**{**v, "gemms": [Gemm(**gemm) for gemm in v["gemms"]]}) for v in answer["variants"]]
     return Traced(**{**answer, "gemms": [Gemm(**gemm) for gemm in answer["gemms"]], "variants": variants})
 

@@ -56,14 +56,14 @@ def _resume(url: str, partial: Path) -> None:
     if have:
         headers["Range"] = f"bytes={have}-"
         # If the file has changed in the meantime, this header makes the server send all of it.
-        if version_file.exists() and (version := version_file.read_text()):
+        if version := storage.read_cached(version_file):
             headers["If-Range"] = version
     with requests.get(url, headers=headers, stream=True, timeout=STALL_SECONDS) as response:
         if response.status_code in (200, 416):
             have = 0
             partial.write_bytes(b"")
         response.raise_for_status()
-        storage.write_text(version_file, response.headers.get("ETag", response.headers.get("Last-Modified", "")))
+        storage.write_cached(version_file, response.headers.get("ETag", response.headers.get("Last-Modified", "")))
         total = have + int(response.headers.get("Content-Length", 0))
         with partial.open("ab") as file, console.progress("download", total, have) as advance:
             # Read the raw stream, because a server may label the archive's own gzip as a transfer encoding.

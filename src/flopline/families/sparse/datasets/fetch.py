@@ -2,8 +2,6 @@
 
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
-
 from flopline import console, storage
 from flopline.errors import BadInput
 from flopline.families.sparse.datasets import layout
@@ -29,11 +27,14 @@ def fetch(source: Source, selection: layout.Selection, target: Path) -> None:
 def _from_url(url: str, sha256: str | None, folder: Path, selection: layout.Selection) -> None:
     # The archive is kept, so that choosing other matrices downloads nothing.
     archive = storage.cache_folder() / "downloads" / f"{storage.digest([url, sha256])}.archive"
-    archive.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(archive.with_suffix(".lock")):
-        if not archive.exists():
+    digest_file = archive.with_suffix(".json")
+    with storage.lock(archive.with_suffix(".lock")):
+        known = sha256.lower() if sha256 else storage.read_cached(digest_file)
+        if not archive.exists() or storage.cached_file_digest(archive) != known:
             console.say(f"Downloading {public_name(url)} to {archive.parent}")
-            download(url, archive)
+            with storage.writing(archive):
+                download(url, archive)
+            storage.write_cached(digest_file, storage.cached_file_digest(archive))
         try:
             _verify(archive, sha256, public_name(url))
             unpack(archive, folder, selection, public_name(url))
@@ -43,7 +44,7 @@ def _from_url(url: str, sha256: str | None, folder: Path, selection: layout.Sele
 
 
 def _verify(archive: Path, sha256: str | None, shown: str) -> None:
-    if sha256 and (found := storage.file_digest(archive)) != sha256.lower():
+    if sha256 and (found := storage.cached_file_digest(archive)) != sha256.lower():
         raise BadInput(f"{shown} has the SHA-256 {found}, but dataset.sha256 is {sha256}")
 
 
