@@ -201,9 +201,9 @@ def test_unlike_launches_are_never_compared_silently():
 
     base, near, far = launched("graph", 1e-5), launched("stream", 2e-5), launched("stream", 2e-3)
     for new, expected in [(near, "unclear"), (far, "slower")]:
-        [(_, verdict)] = compare([base], [new], 0.1)
+        [verdict] = compare([base], [new], 0.1).verdicts
         assert verdict.verdict == expected and "the launch was graph and is stream" in verdict.reason
-    [(_, alike)] = compare([base], [launched("graph", 2e-5)], 0.1)
+    [alike] = compare([base], [launched("graph", 2e-5)], 0.1).verdicts
     assert (alike.verdict, alike.reason) == ("slower", None)
     table = [base, replace(near, kernel="near"), replace(far, kernel="far")]
     assert speedups(table) == [1, None, 0.005] and result_columns(*findings_by_family(table))["launch"] == [

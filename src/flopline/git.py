@@ -38,6 +38,11 @@ def commit(folder: Path, revision: str) -> str | None:
     return experiments.split()[0] if experiments else None
 
 
+def last_change(folder: Path, revision: str, path: str) -> str | None:
+    """Return the latest commit up to a revision that changed something at or below a path."""
+    return _output_or_none(folder, "rev-list", "-1", revision, "--", path) or None
+
+
 def files(folder: Path, revision: str, below: str) -> dict[str, str]:
     """Map each file under `below` to its blob's hash. All paths are relative to `folder`."""
     listing = os.fsdecode(run(folder, "ls-tree", "-r", "-z", revision, "--", below))

@@ -1,30 +1,72 @@
-"""`compare`: judging two sets of stored results, and saying how to settle what they leave unclear."""
+"""`compare`: judging two sets of stored results, and settling what they leave unclear or saying how to."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from flopline.errors import BadInput
 from flopline.report import settle
-from flopline.results.compare import compare, differences, newest
+from flopline.results.compare import compare, differences
 from flopline.results.stored import Stored
-from flopline.results.verdicts import Verdict
+from flopline.results.verdicts import Verdict, read_max_pairs, read_threshold
 
 DEFAULT_THRESHOLD = "10%"
+SETTINGS = ("threshold", "settle", "max_pairs")
 
 
-def compare_stored(base: Stored, new: Stored, threshold: float) -> list[Verdict]:
-    verdicts = []
-    for (before, now), verdict in compare(base.results, new.results, threshold):
-        if before and now and verdict.verdict == "unclear" and verdict.ratio and before.machine == now.machine:
-            verdict = replace(verdict, settle=settle.command(before, now, base.commit, new.commit))
-        verdicts.append(verdict)
-    return verdicts
+@dataclass(frozen=True)
+class Rules:
+    threshold: float
+    settle: bool = False
+    # These two are for the cases that are measured live. None stands for the default of `ab`.
+    live_threshold: float | None = None
+    max_pairs: int | None = None
 
 
-def notes(base: Stored, new: Stored, verdicts: list[Verdict]) -> list[str]:
+@dataclass(frozen=True)
+class Changes:
+    verdicts: list[Verdict]
+    remarks: list[str]  # These say which results were left out, and how many cases were measured live.
+
+
+def read_rules(threshold: str | float | None = None, settle: bool = False, max_pairs: str | int | None = None) -> Rules:
+    if max_pairs is not None and not settle:
+        raise BadInput("the most pairs matter only to cases that are measured live; add --settle")
+    given = None if threshold is None else read_threshold(threshold)
+    return Rules(
+        threshold=read_threshold(DEFAULT_THRESHOLD) if given is None else given,
+        settle=bool(settle),
+        live_threshold=given,
+        max_pairs=None if max_pairs is None else read_max_pairs(max_pairs),
+    )
+
+
+def compare_stored(base: Stored, new: Stored, rules: Rules) -> Changes:
+    judged = compare(base.results, new.results, rules.threshold)
+    verdicts, remarks = judged.verdicts, []
+    if judged.superseded:
+        remarks.append(
+            f"{judged.superseded:,} result(s) are left out, as their side holds a later measurement of the same case"
+        )
+    if judged.unmatched:
+        remarks.append(f"{judged.unmatched:,} result(s) of another machine or of a search have no counterpart")
+    unclear = {
+        index: (before, now)
+        for index, ((before, now), verdict) in enumerate(zip(judged.pairs, verdicts, strict=True))
+        if before and now and verdict.verdict == "unclear" and verdict.ratio
+    }
+    for index, (before, now) in unclear.items():
+        if before.machine == now.machine:
+            verdicts[index] = replace(verdicts[index], settle=settle.command(before, now, base.commit, new.commit))
+    if rules.settle and unclear:
+        from flopline.api import settling  # Plain `compare` is spared importing the engine.
+
+        cases = [settling.Unclear(*pair, verdicts[index]) for index, pair in unclear.items()]
+        settled, remark = settling.settle(cases, (base.commit, new.commit), rules.live_threshold, rules.max_pairs)
+        for index, verdict in zip(unclear, settled, strict=True):
+            verdicts[index] = verdict
+        remarks.append(remark)
+    return Changes(verdicts, remarks)
+
+
+def notes(base: Stored, new: Stored, changes: Changes) -> list[str]:
     """Say what each side is, and what differed between them."""
-    lines = [f"base: {base.title}; new: {new.title}", *differences(base.results, new.results)]
-    counted = [len(newest(side.results)) for side in (base, new)]
-    if older := len(base.results) + len(new.results) - sum(counted):
-        lines.append(f"{older:,} result(s) are left out, as their side holds a later measurement of the same case")
-    if (left_out := counted[0] - sum(verdict.verdict != "added" for verdict in verdicts)) > 0:
-        lines.append(f"{left_out:,} result(s) of another machine or of a search have no counterpart")
-    return lines
+    return [f"base: {base.title}; new: {new.title}", *differences(base.results, new.results), *changes.remarks]

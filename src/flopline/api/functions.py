@@ -101,13 +101,14 @@ def tune(
 def compare(base: ResultsArgument, new: ResultsArgument | None = None, **settings: Any) -> list[Verdict]:
     """Judge stored results against earlier ones, and return the verdicts with the worst first.
 
-    Each side is `Results`, a path or a Git revision. Without `new`, it is the repository's metrics/.
+    Each side is `Results`, a path or a Git revision. Without `new`, it is the repository's metrics/. With
+    `settle=True`, the unclear cases are measured live, as `ab` would measure them.
     """
-    threshold = read_threshold(settings.pop("threshold", comparing.DEFAULT_THRESHOLD))
-    for key in settings:
-        raise BadInput(f"{key}: unknown key; {suggest(key, ['threshold'])}")
+    for key in settings.keys() - set(comparing.SETTINGS):
+        raise BadInput(f"{key}: unknown key; {suggest(key, comparing.SETTINGS)}")
+    rules = comparing.read_rules(**settings)
     with collector.paused():
-        return worst_first(comparing.compare_stored(_stored(base), _stored(new), threshold))
+        return worst_first(comparing.compare_stored(_stored(base), _stored(new), rules).verdicts)
 
 
 def load(source: str | os.PathLike[str]) -> Results:

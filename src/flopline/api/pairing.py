@@ -44,8 +44,12 @@ def compare_sides(
     *,
     with_turns: bool = False,
     overwrite: bool = False,
+    among: int = 0,
 ) -> Comparison:
-    """Compare the sides on every case. With `out`, both sides' results and the verdicts are stored there."""
+    """Compare the sides on every case. With `out`, both sides' results and the verdicts are stored there.
+
+    If these cases are `among` a larger number, the chance of a false alarm is split over that.
+    """
     pairs: list[tuple[Entry, Entry]] = []
     unpaired: list[Verdict] = []
     for task in with_commit(tasks):
@@ -57,7 +61,7 @@ def compare_sides(
                 unpaired += _on_one_side(task, base, new)
     folder = tasks[0].out
     with journal_in(folder, may_replace=overwrite) as journal, Session(journal) as session:
-        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs)
+        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, cases=max(among, len(pairs)))
         watch = Watch({**tasks[0].hashed, **sides[0].sources.hashed, **sides[1].sources.hashed})
         try:
             results, verdicts = _measure_pairs(session, pairs, rule, watch, with_turns)
@@ -83,14 +87,14 @@ def compare_cases(
     base, new = (for_paired_turns(Candidate(task.job, kernel, task.workspace)) for _ in range(2))
     entries = [(Entry(base, before), Entry(new, after)) for before, after in pairs]
     with Session() as session:
-        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, gains_only=gains_only)
+        rule = UntilDecided(threshold=threshold, max_pairs=max_pairs, cases=len(entries), gains_only=gains_only)
         return _measure_pairs(session, entries, rule, task.watch(), with_turns=False)[1]
 
 
 def _measure_pairs(
     session: Session, pairs: Sequence[tuple[Entry, Entry]], rule: UntilDecided, watch: Watch, with_turns: bool
 ) -> tuple[list[tuple[Result, Result]], list[Verdict]]:
-    rules = [_rule_for(base.candidate, new.candidate, replace(rule, cases=len(pairs))) for base, new in pairs]
+    rules = [_rule_for(base.candidate, new.candidate, rule) for base, new in pairs]
     groups = [Group(pair, own) for pair, own in zip(pairs, rules, strict=True)]
     results = [(base, new) for base, new in session.measure(groups, "ab", watch)]
     verdicts = []
@@ -126,7 +130,7 @@ def _candidate(task: Task, side: Side, kernel: Kernel) -> Candidate:
     # The side's name goes into the results' `job`, which keeps the two apart when they are stored.
     label = f"{task.job.label} {side.request.name}".lstrip()
     versions, options = {**task.job.versions, **side.versions}, {**task.job.options, **side.request.options}
-    job = replace(task.job, versions=versions, options=options, label=label)
+    job = replace(task.job, versions=versions, options=options, label=label, problem=side.problem or task.job.problem)
     if side.workspace.revision:
         job = replace(job, origin={**job.origin, "commit": side.workspace.revision.commit})
     return for_paired_turns(Candidate(job, kernel, side.workspace))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from flopline import console
 from flopline.custom.cases import BASELINE, Counts, CustomCase, Declared, PlannedCase, Settings, declared_by
@@ -17,6 +18,7 @@ from flopline.errors import BadInput
 from flopline.operations.base import MAX_CASES
 from flopline.operations.code import Code
 from flopline.operations.family import Context, Family, Kernel, Resolved, as_override
+from flopline.results.fields import Origin
 from flopline.results.record import Result
 from flopline.sources import Sources
 
@@ -51,7 +53,8 @@ class CustomFamily(Family):
             problem, declared, planned = self._inspect(problem, settings, context)
         completed = settings.on(context.hardware.kind).model_copy(update={"planned": tuple(planned)})
         depends_on = {"family": context.sources.digest([problem.module]), "operation": digest}
-        return Resolved(declared.name, problem, completed, depends_on, origin={"operation": self.path})
+        origin = Origin(operation=self.path, operation_source=digest)
+        return Resolved(declared.name, problem, completed, depends_on, origin=origin)
 
     def find_kernel(self, name: str, sources: Sources) -> Kernel:
         if name == BASELINE:
@@ -64,6 +67,9 @@ class CustomFamily(Family):
         file = sources.find_file(name, f"{self.name}.kernels: unknown kernel '{name}'")
         code = Code(f"{KERNELBENCH}.solution_kernel", (str(file), str(self._problem_file)))
         return Kernel(name, code, sources.file_digest(file))
+
+    def settings_for(self, result: Result, root: Path) -> dict[str, Any]:
+        return {"cases": [result.case]}
 
     def overrides_for(self, result: Result) -> list[str] | None:
         return [f"family={self.path}", f"cases=[{as_override(result.case)}]"] if self.path else None

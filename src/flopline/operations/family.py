@@ -113,14 +113,19 @@ class Family:
         """Choose those overrides of a run that `overrides_for` cannot tell from a result's case."""
         return []
 
+    def settings_for(self, result: Result, root: Path) -> dict[str, Any]:
+        """Return a section of the config among whose cases is this result's. Paths start from the project's `root`.
+
+        Joining the lists of two such sections must give one that has both cases.
+        """
+        shape = {key: result.case[key] for key in self.case_keys if key in result.case}
+        others = {key: value for key, value in result.case.items() if key not in shape and value is not None}
+        return {"cases": [shape], **others, "dtype": [result.case.get("dtype")]}
+
     def overrides_for(self, result: Result) -> list[str] | None:
         """Return the overrides that select a result's case again, or None if no command line can."""
-        shape = {key: result.case[key] for key in self.case_keys if key in result.case}
-        return [
-            f"family={self.name}",
-            f"{self.name}.cases=[{as_override(shape)}]",
-            f"{self.name}.dtype={result.case.get('dtype')}",
-        ]
+        settings = self.settings_for(result, Path())
+        return [f"family={self.name}", *(f"{self.name}.{key}={as_override(value)}" for key, value in settings.items())]
 
 
 def as_path(text: str, base: Path) -> str:

@@ -55,6 +55,8 @@ def _as_kernel(name: str, value: object, sources: Sources, is_copied: Callable[[
     # The file of a notebook's cell has another name after each restart, so the digest leaves file names out.
     nameless, _ = _dumped(value, is_copied, with_file_names=False)
     digest = storage.digest([hashlib.sha256(nameless).hexdigest(), sources.digest(modules)])
+    if isinstance(value, FunctionType) and modules == [value.__module__] and name == f"{modules[0]}.{value.__name__}":
+        digest = sources.digest(modules)  # Workers import this function, so it is the kernel that its name stands for.
     return Kernel(name, Code(pickled=content), digest)
 
 

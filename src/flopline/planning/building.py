@@ -2,8 +2,12 @@
 
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
+
+import psutil
 
 from flopline import console, git, storage
 from flopline.errors import BadInput
@@ -50,11 +54,28 @@ def _build(command: str, tree: Path, name: str) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     # The jobs of a cluster may all build in one tree, each with a cache of its own.
     with storage.lock(tree / LOCK), log.open("w+", encoding="utf-8", errors="replace") as output:
-        done = subprocess.run(command, shell=True, cwd=tree, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        if done.returncode:
+        if status := _run(command, tree, output):
             output.seek(0)
             for line in output.read().splitlines()[-LOG_LINES:]:
                 console.say(f"  {line}")
-            message = f"`{command}` failed in {name} with status {done.returncode}; its whole log is {log}"
+            message = f"`{command}` failed in {name} with status {status}; its whole log is {log}"
             raise BuildFailed(message, tree)
         log.unlink(missing_ok=True)
+
+
+def _run(command: str, tree: Path, output: IO[str]) -> int:
+    # The shell first waits for a line, so that an interruption during its start leaves no build running.
+    held = f"read -r _ || exit; {command}"
+    process = subprocess.Popen(held, shell=True, cwd=tree, stdin=subprocess.PIPE, stdout=output, stderr=output)
+    try:
+        process.communicate(b"\n")
+        return process.returncode
+    except BaseException:
+        # The shell's children would otherwise go on writing into a checkout that is about to be removed.
+        with suppress(psutil.Error):
+            shell = psutil.Process(process.pid)
+            for member in [shell, *shell.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    member.kill()
+        process.wait()
+        raise

@@ -143,6 +143,15 @@ class Planner:
                 depends_on["sources"] = sources.patterns_digest(self.root, native.sources)
             except BadInput as error:
                 raise BadInput(f"{section.family.name}.sources: {error}") from None
+        names = dict.fromkeys(resolved.settings.kernels) if self.finds_kernels else {}
+        origin = resolved.origin.copy()
+        if build:
+            origin["build"] = build
+        if native.sources:
+            origin["sources"] = list(native.sources)
+        if build or native.sources:
+            found_by_name = [name for name in names if name not in self.passed_kernels]
+            origin["unbuilt_sources"] = {name: self._unbuilt_digest(section, name, hardware) for name in found_by_name}
         job = Job(
             family=resolved.name,
             problem=resolved.problem,
@@ -153,14 +162,20 @@ class Planner:
             versions=environment.versions(hardware),
             environment=environment.tuning_variables(hardware),
             depends_on=depends_on,
-            origin=resolved.origin,
+            origin=origin,
         )
-        names = dict.fromkeys(resolved.settings.kernels) if self.finds_kernels else {}
         kernels = tuple(self.passed_kernels.get(name) or section.family.find_kernel(name, sources) for name in names)
         if not build:
             _warn_of_stale_libraries(sources, section.family.name)
         settings = resolved.settings.model_dump(mode="json", exclude_none=True)
         return Plan(job, kernels, settings, shared.only, resolved.fetch)
+
+    def _unbuilt_digest(self, section: Section, kernel: str, hardware: Hardware) -> str:
+        """Hash a kernel's files other than libraries, so that another checkout and build of them gives the same."""
+        sources = sources_for(hardware, Sources(self.sources.folders, self.sources.revision))
+        section.family.find_kernel(kernel, sources)
+        sources.patterns_digest(self.root, section.native.sources or ())
+        return storage.digest(sorted((file.name, x) for file, x in sources.hashed.items() if not is_library(file)))
 
     def task(self, config: Config, hardware: Hardware | None = None) -> Task:
         """Plan the family that `family` chooses, and list its cases."""

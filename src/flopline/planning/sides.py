@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flopline import git
+from flopline import git, termination
 from flopline.engine.job import Python, Workspace
 from flopline.errors import BadInput
+from flopline.operations.code import Code
 from flopline.operations.family import Kernel, as_override
 from flopline.planning.building import Builder, working_tree
 from flopline.planning.project import Project
@@ -60,6 +61,7 @@ class Side:
     workspace: Workspace
     sources: Sources  # Its kernels are found here.
     versions: dict[str, str]  # The versions that differ from this process's, because it has another Python.
+    problem: Code | None = None  # If this is set, it replaces the job's, so that the side has its own operation.
 
     @property
     def tree_name(self) -> str:
@@ -82,7 +84,7 @@ def builder_for(sides: Sequence[Side], command: str | None) -> Builder:
 @contextmanager
 def set_up(requests: Sequence[SideRequest], project: Project) -> Iterator[list[Side]]:
     """Check out or link whatever the sides need, in a temporary folder that lasts as long as the block."""
-    with tempfile.TemporaryDirectory(prefix="flopline-ab-") as scratch:
+    with termination.after_cleanup(), tempfile.TemporaryDirectory(prefix="flopline-ab-") as scratch:
         yield [_side(request, project, Path(scratch).resolve()) for request in requests]
 
 

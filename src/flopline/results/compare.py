@@ -1,31 +1,32 @@
 """Judging two sets of stored results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from flopline.results import drift
 from flopline.results.record import FAILURES, Identity, Result
+from flopline.results.stored import newest_by_identity
 from flopline.results.verdicts import Outcome, Verdict, VerdictDetails, outcome_without_statistics, verdict_about
 
 Pair = tuple[Result | None, Result | None]
 
+UNRELIABLE = ("busy", "unsettled")  # A time with one of these labels may be off by any factor.
 MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
-def newest(results: Sequence[Result]) -> list[Result]:
-    """Of the results that have one identity, keep the one that was measured last."""
-    kept: dict[Identity, Result] = {}
-    for result in results:
-        identity = result.identity
-        if identity not in kept or result.measured_at >= kept[identity].measured_at:
-            kept[identity] = result
-    return list(kept.values())
+@dataclass(frozen=True)
+class Judged:
+    pairs: list[Pair]
+    verdicts: list[Verdict]  # There is one for each pair.
+    superseded: int  # This many results were left out, as their side has a later one of the same identity.
+    unmatched: int  # This many base results were left out, as they have no counterpart and yet were not removed.
 
 
-def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> list[tuple[Pair, Verdict]]:
-    """Match the results, and return each pair with its verdict."""
-    pairs = [pair for pair in match(newest(base), newest(new)) if not _is_unmatched_search_result(pair)]
+def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> Judged:
+    """Match the results, and give each pair its verdict."""
+    newest_base, newest_new = newest_by_identity(base), newest_by_identity(new)
+    pairs = [pair for pair in match(newest_base, newest_new) if not _is_unmatched_search_result(pair)]
     measured = {(result.machine, result.device) for result in new}
     verdicts: dict[int, Verdict] = {}
     timed: dict[int, tuple[Result, Result]] = {}
@@ -45,7 +46,12 @@ def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> 
         machine_ratio = judgement.machine_ratio
         details = VerdictDetails(machine_ratio=machine_ratio, corrected_ratio=judgement.interval.ratio / machine_ratio)
         verdicts[index] = replace(verdict, **vars(judgement.interval), details=details)
-    return [(pair, verdicts[index]) for index, pair in enumerate(pairs)]
+    return Judged(
+        pairs,
+        [verdicts[index] for index in range(len(pairs))],
+        superseded=len(base) + len(new) - len(newest_base) - len(newest_new),
+        unmatched=len(newest_base) - sum(before is not None for before, _ in pairs),
+    )
 
 
 def _is_unmatched_search_result(pair: Pair) -> bool:
@@ -63,6 +69,9 @@ def _outcome_without_noise(base: Result, new: Result) -> tuple[Outcome, str] | N
         return "same", "not measured again"
     if "operation" in new.origin and base.bytes != new.bytes:
         return "unclear", f"the operation changed: its tensors held {base.bytes:,} bytes and hold {new.bytes:,}"
+    for side, result in (("base", base), ("new", new)):
+        if label := next((label for label in UNRELIABLE if label in result.labels), None):
+            return "unclear", f"the {side} time is marked {label}"
     if min(len(base.samples), len(new.samples)) < 2:
         return "unclear", "one round says nothing about the noise"
     return None
@@ -75,41 +84,41 @@ def _with_plain_ratio(verdict: Verdict) -> Verdict:
     return replace(verdict, ratio=verdict.new_seconds / verdict.base_seconds, low=bound, high=bound)
 
 
-def match(base: Sequence[Result], new: Sequence[Result]) -> list[Pair]:
+def match(base: Mapping[Identity, Result], new: Mapping[Identity, Result]) -> list[Pair]:
     """Pair results by their identity. Those that are left over are paired by ever fewer of its fields."""
-    shared_machines = {result.machine for result in base} & {result.machine for result in new}
+    shared_machines = {identity.machine for identity in base} & {identity.machine for identity in new}
 
-    def across_machines(result: Result, identity: Identity, *ignored: str) -> Hashable:
-        if result.machine in shared_machines:
-            return id(result)  # This matches no other result.
+    def across_machines(identity: Identity, *ignored: str) -> Hashable:
+        if identity.machine in shared_machines:
+            return object()  # This matches no other result.
         return identity.without("machine", "device", "options", "cache", *ignored)
 
-    rules: list[Callable[[Result, Identity], Hashable]] = [
-        lambda _, identity: identity,
-        lambda _, identity: identity.without("job"),
-        lambda _, identity: identity.without("options", "cache"),
-        lambda _, identity: identity.without("options", "cache", "job"),
+    rules: list[Callable[[Identity], Hashable]] = [
+        lambda identity: identity.without("job"),
+        lambda identity: identity.without("options", "cache"),
+        lambda identity: identity.without("options", "cache", "job"),
         across_machines,
-        lambda result, identity: across_machines(result, identity, "threads", "job"),
+        lambda identity: across_machines(identity, "threads", "job"),
     ]
-    identities = {id(result): result.identity for result in (*base, *new)}
-    pairs: list[Pair] = []
+    pairs: list[Pair] = [(base[identity], result) for identity, result in new.items() if identity in base]
+    base_left = [identity for identity in base if identity not in new]
+    new_left = [identity for identity in new if identity not in base]
     for rule in rules:
-        if not (base and new):
+        if not (base_left and new_left):
             break
         waiting = defaultdict(list)
-        for result in reversed(base):
-            waiting[rule(result, identities[id(result)])].append(result)
+        for identity in reversed(base_left):
+            waiting[rule(identity)].append(identity)
         unmatched = []
-        for result in new:
-            if counterparts := waiting.get(rule(result, identities[id(result)])):
-                pairs.append((counterparts.pop(), result))
+        for identity in new_left:
+            if counterparts := waiting.get(rule(identity)):
+                pairs.append((base[counterparts.pop()], new[identity]))
             else:
-                unmatched.append(result)
-        base, new = [result for rest in waiting.values() for result in reversed(rest)], unmatched
+                unmatched.append(identity)
+        base_left, new_left = [identity for rest in waiting.values() for identity in reversed(rest)], unmatched
     # If the two sets have no machine in common, a base result without a counterpart was not removed.
-    removed = [(result, None) for result in base] if shared_machines else []
-    return [*pairs, *removed, *((None, result) for result in new)]
+    removed = [(base[identity], None) for identity in base_left] if shared_machines else []
+    return [*pairs, *removed, *((None, new[identity]) for identity in new_left)]
 
 
 def differences(base: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:

@@ -4,7 +4,7 @@ They are dictionaries, as in the JSON, whose keys mypy and pydantic both know. F
 because families and devices add their own.
 """
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot use the standard library's.
@@ -82,3 +82,9 @@ class Origin(_Extensible, total=False):
     overrides: list[str]  # Those that chose the case, if the case's own fields do not say enough.
     # Only for a user's own operation: the value of `family=` that names it, or "" if it was passed from Python.
     operation: str
+    operation_source: str  # A digest of that operation's source.
+    settings: dict[str, Any]  # Those of the family's settings that say where a case's input files are.
+    build: str
+    sources: list[str]
+    # With `build` or `sources`: for each kernel, a digest of its files other than libraries, which no two builds share.
+    unbuilt_sources: dict[str, str]

@@ -58,12 +58,16 @@ def at_commit(root: Path, commit: str) -> list[Result]:
 
 def merged(results: Sequence[Result]) -> list[Result]:
     """Keep one result of each identity, which is the newest."""
+    return list(newest_by_identity(results).values())
+
+
+def newest_by_identity(results: Sequence[Result]) -> dict[Identity, Result]:
     newest: dict[Identity, Result] = {}
     for result in results:
         identity = result.identity
         if identity not in newest or newest[identity].measured_at <= result.measured_at:
             newest[identity] = result
-    return list(newest.values())
+    return newest
 
 
 def _read(folder: Path) -> list[Result]:

@@ -51,7 +51,8 @@ def decide(narrow: Interval, wide: Interval, threshold: float) -> tuple[Outcome,
 
 class VerdictDetails(TypedDict, total=False):
     machine_ratio: float  # From `compare`: how much longer the calibration loops took.
-    corrected_ratio: float  # From `compare`: `ratio` with that drift taken out. The rest is from `ab`.
+    corrected_ratio: float  # From `compare`: `ratio` with that drift taken out.
+    stored_ratio: float  # From `compare --settle`: the ratio of the stored times. The rest is from `ab`.
     base_kernel: str
     base_status: Status
     new_status: Status

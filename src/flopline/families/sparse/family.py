@@ -1,9 +1,11 @@
 """The sparse family, as planning and the reports see it."""
 
+import glob
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from flopline import storage
@@ -12,6 +14,7 @@ from flopline.families.sparse.cases import Settings
 from flopline.families.sparse.datasets import layout
 from flopline.families.sparse.datasets.source import Source
 from flopline.operations.family import Context, Family, Resolved, TextReader, as_path, as_text
+from flopline.results.fields import Origin
 from flopline.results.record import Result
 from flopline.schema import Schema
 from flopline.sources import Sources
@@ -51,7 +54,9 @@ class Sparse(Family):
         matrices = (
             storage.digest(fetch) if fetch else _own_matrices_digest(Path(settings.matrices or ""), context.sources)
         )
-        return replace(resolved, fetch=fetch, depends_on={**resolved.depends_on, "matrices": matrices})
+        place = _place_of_matrices(settings, fetch, Path(context.sources.folders[-1]))
+        origin = Origin(settings=place) if place else Origin()
+        return replace(resolved, fetch=fetch, depends_on={**resolved.depends_on, "matrices": matrices}, origin=origin)
 
     def fetch(self, plan: Mapping[str, Any], folder: Path) -> None:
         from flopline.families.sparse.datasets.fetch import fetch
@@ -67,6 +72,27 @@ class Sparse(Family):
         public = [re.sub(r"\w+://.*", lambda url: public_name(url[0]), override) for override in chosen]
         return [override for override in public if not override.startswith("sparse.kernels")]
 
+    def settings_for(self, result: Result, root: Path) -> dict[str, Any]:
+        case, place = result.case, result.origin.get("settings", {})
+        names = [name for name in (case["matrix"], case.get("right")) if name not in (None, "transpose")]
+        chosen = {
+            "layers": [glob.escape(PurePath(name).stem) for name in names],
+            "two_four": case.get("two_four", False),
+            "ops": case["op"],
+            **{key: case[key] for key in ("n", "backward", "dtype")},
+        }
+        # A right operand was found in one of two ways, which the case does not tell apart.
+        sets = [chosen, {**chosen, "hidden_size": case["k"]}] if len(names) == 2 else [chosen]
+        if "matrices" in place:
+            return {**place, "matrices": as_path(place["matrices"], root), "cases": sets}
+        network, sparsity, _ = layout.level_of(case["matrix"])
+        model, _, method = network.partition("/")
+        if not (method and (place or case["generated"])):
+            raise BadInput("the results do not say where their matrices are")
+        dataset = place.get("dataset", {"source": "generated"})
+        dataset = {**dataset, "source": _as_source(dataset["source"], root)}
+        return {"dataset": dataset, "model": model, "method": method, "sparsities": [sparsity], "cases": sets}
+
     def overrides_for(self, result: Result) -> list[str]:
         return ["family=sparse", *result.origin.get("overrides", []), f"only={result.name}"]
 
@@ -78,6 +104,20 @@ class Sparse(Family):
 
 def _as_source(text: str, base: Path) -> str:
     return text if text in ("generated", "dlmc") or "://" in text else as_path(text, base)
+
+
+def _place_of_matrices(settings: Settings, fetch: Mapping[str, Any] | None, root: Path) -> dict[str, Any]:
+    """Return the settings that lead to the matrices, without a password or an absolute path, as results are shared."""
+    from flopline.families.sparse.datasets.download import public_name
+
+    if not fetch:
+        chosen = settings.model_dump(mode="json", include={"layers", "sparsities"}, exclude_none=True)
+        return {"matrices": os.path.relpath(settings.matrices or "", root), **chosen}
+    dataset = Source.model_validate(fetch["source"])
+    if dataset.generated:
+        return {}
+    source = public_name(dataset.source) if dataset.url else os.path.relpath(dataset.source, root)
+    return {"dataset": {"source": "dlmc" if dataset.source == "dlmc" else source, "sha256": dataset.sha256}}
 
 
 def _plan_fetch(settings: Settings, sources: Sources) -> dict[str, Any] | None:
