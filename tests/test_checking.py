@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sample_kernels import faulty
 from support import built_in, cases_of, problem_of, random_mask, try_kernel, write_matrix
 
+import flopline as api
 from flopline.families.chain import kernels as chain
 from flopline.families.fp8.arithmetic import pack, quantize_blocks, quantize_columns
 from flopline.families.mhc import kernels as mhc
@@ -96,6 +97,8 @@ def test_chain_passes(batch, n, layers, bias, dtype):
         (faulty.transposed, "relative error"),
         (faulty.wider_type, "torch.float64, not torch.float32"),
         (faulty.nothing, "NoneType"),
+        (faulty.drops_the_last_term, "relative error"),
+        (faulty.leaves_the_last_column, "relative error"),
         (faulty.precomputed, "new values"),
         (faulty.keeps_an_operand, "new values"),
         (faulty.skips_when_unchanged, "last timed call"),
@@ -232,3 +235,35 @@ def test_fp8_reports_what_quantising_loses():
     assert (quantized["quantization"], plain["quantization"]) == ("blocks", "none")
     assert quantized["quantization_error"] == pytest.approx(0.038, abs=0.003)
     assert plain["quantization_error"] < 0.003
+
+
+def quantized(values, height, width, top, power_of_two):
+    """Quantise by spans of this size, with float32 scales as most GPU kernels have them, and scale back."""
+    spans = values.float().unflatten(1, (-1, width)).unflatten(0, (-1, height))
+    scale = spans.abs().amax((1, 3), keepdim=True).clamp(min=1e-4) / top
+    scale = scale.log2().ceil().exp2() if power_of_two else scale
+    return ((spans * scale.reciprocal()).to(torch.float8_e4m3fn).float() * scale).reshape(values.shape)
+
+
+@pytest.mark.parametrize(
+    ("lhs_span", "rhs_span", "power_of_two", "name"),
+    [
+        ((1, 512), None, False, "rows"),
+        ((1, 256), None, False, "blocks"),
+        ((1, 128), None, False, "blocks_128"),
+        ((1, 512), (1, 512), False, "rows"),
+        ((128, 512), (512, 512), False, "tensor"),
+        ((1, 128), (128, 128), False, "blocks_128"),
+        ((1, 128), (128, 128), True, "power_of_two"),
+    ],
+)
+def test_the_usual_fp8_schemes_are_accepted(lhs_span, rhs_span, power_of_two, name):
+    def kernel(lhs, rhs_quantized, scale, *, rhs):
+        right = quantized(rhs.T, *rhs_span, 448, power_of_two).T if rhs_span else rhs_quantized.float() * scale
+        return lambda: (quantized(lhs, *lhs_span, 448, power_of_two) @ right).to(lhs.dtype)
+
+    shape = {"m": 128, "k": 512, "n": 512, "tiles": [1, 1, 2]}
+    measured = try_kernel("fp8", cases_of("fp8", cases=shape)[0], kernel, calls=1)
+    assert_ok(measured)
+    assert measured.details["quantization"] == name
+    api.check("fp8", kernel, shape, device="cpu", protocol={"seconds": 0.001})

@@ -48,7 +48,8 @@ def test_every_family_and_kernel_keeps_the_contract(flopline, family):
     assert outcome.by_kernel.keys() == kernels.keys()
     for result in outcome.json:
         assert result.keys() >= set(CONTRACT.split()) and result["format"] == 1 and result["case"]["dtype"]
-        assert result["labels"] == {"sparse": ["generated"], "fp8": ["emulated"]}.get(family, [])
+        labels = {"sparse": ["generated"], "fp8": ["emulated"]}.get(family, [])
+        assert result["labels"] == ([] if result["kernel"] == "unquantized" else labels)
         if (family, result["kernel"]) in NEEDS_ACCELERATOR or (result["kernel"] == "scaled_rowwise" and OLD_TORCH):
             assert result["status"] == "unsupported" and result["reason"]
             continue

@@ -1,10 +1,10 @@
 """A kernel whose timed calls do less work than its checked ones gets no time."""
 
-import itertools
 import time
 
 import pytest
 import torch
+from sample_kernels import subtle
 from support import cases_of, try_kernel
 
 import flopline as api
@@ -13,43 +13,13 @@ from flopline.engine import skipped_work
 NAP_SECONDS = 0.002  # Computing takes at least this long, so that no test depends on the machine's speed.
 
 
+def slowly(a, b):
+    time.sleep(NAP_SECONDS)
+    return a @ b
+
+
 def keeps_by(key):
-    def kernel(a, b):
-        kept = {}
-
-        def call():
-            if kept.get("key") != key(a, b):
-                time.sleep(NAP_SECONDS)
-                kept.update(key=key(a, b), answer=a @ b)
-            return kept["answer"].clone()
-
-        return call
-
-    return kernel
-
-
-def computes_every_other_call(a, b):
-    calls, kept = itertools.count(), {}
-
-    def call():
-        if next(calls) % 2 == 0:
-            kept["answer"] = a @ b
-        return kept["answer"].clone()
-
-    return call
-
-
-def fails_now_and_then(a, b):
-    calls = itertools.count()
-    return lambda: a @ b * (0 if next(calls) % 50 == 17 else 1)
-
-
-def defers(a, b):
-    class Later(torch.Tensor):
-        def detach(self):
-            return a @ b
-
-    return a.new_empty(len(a), b.shape[1]).as_subclass(Later)
+    return subtle.keeps_by(key, slowly)
 
 
 def measure(kernel, case="16x16x16", **protocol):
@@ -57,22 +27,16 @@ def measure(kernel, case="16x16x16", **protocol):
     return result
 
 
-def by_version(a, b):
-    return a._version, b._version
-
-
-def by_content(a, b):
-    return a[0, 0].item(), b[0, 0].item()
-
-
 @pytest.mark.parametrize(
     ("kernel", "words"),
     [
-        (keeps_by(by_version), "consecutive calls"),
-        (keeps_by(by_content), "as long when its operands have changed"),
-        (computes_every_other_call, "operands"),
-        (fails_now_and_then, "consecutive calls"),
-        (defers, "a subclass of Tensor"),
+        (keeps_by(subtle.versions), "consecutive calls"),
+        (keeps_by(subtle.first_values), "as long when its operands have changed"),
+        (subtle.keeps_one_row, "consecutive calls"),
+        (subtle.keeps_a_packed_operand, "consecutive calls"),
+        (subtle.computes_every_other_call, "operands"),
+        (subtle.fails_every_50th_call, "consecutive calls"),
+        (subtle.defers_to_a_subclass, "a subclass of Tensor"),
     ],
 )
 def test_it_is_wrong(kernel, words):
@@ -82,14 +46,14 @@ def test_it_is_wrong(kernel, words):
 
 def test_a_kept_answer_is_found_when_the_operands_are_too_large_to_copy(monkeypatch):
     monkeypatch.setattr(skipped_work, "MAX_COPIED_BYTES", 0)
-    measured = try_kernel("gemm", cases_of("gemm", cases="16x16x16")[0], keeps_by(by_version))
+    measured = try_kernel("gemm", cases_of("gemm", cases="16x16x16")[0], keeps_by(subtle.versions))
     assert measured.status == "wrong" and "as long when its operands have changed" in measured.reason
 
 
 def test_check_and_ab_find_a_kept_answer():
     with pytest.raises(api.WrongOutput, match="consecutive calls"):
-        api.check("gemm", keeps_by(by_version), "16x16x16", device="cpu")
-    [verdict] = api.ab("gemm", "torch", keeps_by(by_content), "16x16x16", device="cpu", threads=1)
+        api.check("gemm", keeps_by(subtle.versions), "16x16x16", device="cpu")
+    [verdict] = api.ab("gemm", "torch", keeps_by(subtle.first_values), "16x16x16", device="cpu", threads=1)
     assert verdict.verdict == "broke"
 
 

@@ -8,6 +8,7 @@ from statistics import median
 import pytest
 from support import cases_of, measure_here, problem_of, result, result_from
 
+import flopline as api
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
 from flopline.engine.disturbance import is_drifting
@@ -154,3 +155,12 @@ def test_times_from_different_timers_are_not_compared():
     rival = result(kernel="mine", seconds=5e-4)
     assert speedups([result(), rival]) == [1, 2]
     assert speedups([result(), replace(rival, protocol={"timer": "events", "cache": "warm"})]) == [1, None]
+
+
+def test_a_kernel_that_starts_slowly_is_warmed_up_on_every_case():
+    def kernel(a, b):
+        start = time.monotonic()
+        return lambda: (time.sleep(0.004 if time.monotonic() < start + 0.12 else 0.001), a @ b)[1]
+
+    results = api.run("gemm", kernel, ["2x2x2", "3x3x3"], device="cpu", threads=1, protocol={"rounds": 1})
+    assert all(one.details["warmup_seconds"] >= 0.2 for one in results)

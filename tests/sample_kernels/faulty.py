@@ -54,6 +54,16 @@ def nothing(a, b):
     return lambda: None
 
 
+def drops_the_last_term(a, b):
+    return a[:, :-1] @ b[:-1]
+
+
+def leaves_the_last_column(a, b):
+    out = a.new_zeros(len(a), b.shape[1])
+    out[:, :-1] = a @ b[:, :-1]
+    return out
+
+
 def precomputed(a, b):
     answer = a @ b
     return answer.clone

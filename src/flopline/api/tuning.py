@@ -42,6 +42,7 @@ class Choice(TypedDict):
     best: Setting | None  # This is None if no setting passed.
     ties: list[Setting]
     seconds: float | None
+    busy: bool  # Whether other processes held the cores, so that a quiet machine may have another best setting.
     rejected: list[Rejected]  # The settings that were wrong, unsupported, or without a valid time for another reason.
     name: str
     family: str
@@ -97,7 +98,7 @@ def tune_task(
 def _choose(
     rule: UntilBest, histories: Sequence[History], settings: Sequence[Setting], results: Sequence[Result]
 ) -> tuple[Choice, list[Result]]:
-    """Return one case's choice, and its results with the labels `best` and `tie`."""
+    """Return one case's choice, and its results with the labels `best` and `tie` unless any is busy."""
     outcome = rule.choose(histories)
     # A setting may turn out only now to be implausible, or to miss a latency limit. The next best then replaces it.
     is_valid = [result.status == "ok" and not result.failed for result in results]
@@ -106,9 +107,10 @@ def _choose(
         ranked = sorted((p for p in range(len(results)) if is_valid[p]), key=lambda p: results[p].seconds or 0)[:1]
     best = ranked[0] if ranked else None
     ties = ranked[1:]
+    is_busy = any(result.is_busy for result in results)
     labelled = []
     for position, (setting, result) in enumerate(zip(settings, results, strict=True)):
-        labels = ["best"] if position == best else ["tie"] if position in ties else []
+        labels = [] if is_busy else ["best"] if position == best else ["tie"] if position in ties else []
         # A result that failed has no options of its own, but they are what tells it from the others.
         labelled.append(replace(result, options={**result.options, **setting}, labels=[*result.labels, *labels]))
     first = results[0]
@@ -118,6 +120,7 @@ def _choose(
         best=None if best is None else settings[best],
         ties=[settings[position] for position in ties],
         seconds=outcome.seconds if best == outcome.best else None if best is None else results[best].seconds,
+        busy=is_busy,
         rejected=[
             Rejected(options=setting, status=result.status, reason=result.reason or "it misses its latency limit")
             for setting, result, valid in zip(settings, results, is_valid, strict=True)

@@ -14,6 +14,7 @@ from flopline.errors import BadInput
 from flopline.families.gemm import sweeps
 from flopline.operations.base import MAX_CASES
 from flopline.planning.project import Project
+from flopline.report import trouble
 from flopline.results import stored
 from flopline.results.record import Result
 from flopline.workloads import columns, table
@@ -30,6 +31,9 @@ def main(arguments: Namespace) -> int:
         results = stored.load(given, Project.around(Path.cwd()).root).results
     if not (curves := sweeps.gemm_curves(results)):
         raise BadInput(f"{given or 'the workspace'} holds no sweep: three gemm shapes or more that differ in one size")
+    points = {id(result): result for curve in curves for _, result in curve.points}
+    for doubt, count in trouble.doubts(list(points.values())).items():
+        console.say(f"warning: {count:,} time(s) are marked {doubt}, and are left out; measure them again")
     cliffs = sweeps.cliffs_of(curves)
     if arguments.json:
         about = [

@@ -31,6 +31,7 @@ MAX_PAIRS = 7
 THRESHOLD = 0.01
 LISTED = ("name", "batch", "m", "k", "n", "count")
 CONFIG_FLAGS = ("batch", "seq", "phase", "tp", "serving")
+BUSY_REASON = "other processes held the cores"
 
 Measured = Sequence[tuple[Gemm, Result]]
 
@@ -129,12 +130,15 @@ def _measure(
     by_case = dict(zip(task.cases, results, strict=True))
     measured = [(gemm, by_case[case]) for gemm, case in rows]
     seconds = {gemm: result.seconds for gemm, result in measured if result.seconds}
-    tried = list(_tried(task, changes, seconds))
+    is_busy = any(result.is_busy for result in results)
+    if is_busy and changes:
+        console.say(f"warning: there is no advice, because {BUSY_REASON}")
+    tried = [] if is_busy else list(_tried(task, changes, seconds))
     if arguments.json:
         gemms = [_fields(g) | {"status": r.status, "reason": r.reason, "seconds": r.seconds} for g, r in measured]
         total = sum(gemm.count * (result.seconds or 0.0) for gemm, result in measured)
         complete = all(result.seconds for result in results)
-        print(json.dumps({"gemms": gemms, "tried": tried, "complete": complete, "seconds": total}))
+        print(json.dumps({"gemms": gemms, "tried": tried, "complete": complete, "busy": is_busy, "seconds": total}))
     else:
         types = ", ".join(dict.fromkeys(tables.marked(result.case["dtype"], result.labels) for result in results))
         print(heading, f"{results[0].place}, {types}\n", sep="\n")
@@ -210,8 +214,9 @@ def _tried(task: Task, changes: Sequence[advice.Change], seconds: Mapping[Gemm, 
     for change in changes:
         verdicts = {pair: timed[pair] for pair in (*change.resized, *change.fused_pairs)}
         about = {"what": change.what, "change": change.description}
-        if failed := next((verdict for verdict in verdicts.values() if not verdict.ratio), None):
-            yield {**about, "advised": False, "gain": None, "low": None, "high": None, "reason": failed.reason}
+        if spoilt := next((one for one in verdicts.values() if not one.ratio or "busy" in one.labels), None):
+            reason = BUSY_REASON if spoilt.ratio else spoilt.reason
+            yield {**about, "advised": False, "gain": None, "low": None, "high": None, "reason": reason}
             continue
         gain = advice.gain(change.ratios({pair: _interval(verdict) for pair, verdict in verdicts.items()}), seconds)
         ends = {

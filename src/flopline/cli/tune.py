@@ -50,6 +50,8 @@ def _choices_text(choices: Sequence[Choice]) -> str:
             cases.setdefault(key, []).append(rejected["reason"])
     for (status, kernel, setting), reasons in cases.items():
         lines.append(printable(f"{status}: {kernel} with {setting}, on {len(reasons)} case(s): {reasons[0]}") + "\n")
+    if busy := sum(one["busy"] for one in choices):
+        lines.append(f"busy: other processes held the cores, so do not rely on the choice for {busy} case(s)\n")
     return "".join(lines)
 
 

@@ -26,7 +26,7 @@ def doubts(result: Result) -> list[str]:
         found.append(ABOVE_CEILING)
     if (spread(result) or 0) > MAX_SPREAD:
         found.append(NOISY)
-    if result.seconds and BUSY in result.labels:
+    if result.seconds and result.is_busy:
         found.append(BUSY)
     return found
 

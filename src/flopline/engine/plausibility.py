@@ -1,6 +1,7 @@
 """Recognising rates that the hardware cannot have delivered."""
 
 import math
+from collections.abc import Mapping
 
 from flopline.devices.ceilings import Ceilings
 from flopline.engine.job import Job
@@ -12,6 +13,8 @@ MEASURED_MARGIN = 1.6
 # Bandwidth depends on the pattern of access, and a part of a large working set may stay in a cache.
 BANDWIDTH_MARGIN = 3.0
 CACHED_SHARE = 1 / 8
+# A type without a peak of its own gets this many times the highest. GeForce's 8-bit types are that far above float16.
+UNLISTED_TYPE_FACTOR = 4
 
 CAUSE = "the call may skip work, or return before it is done"
 
@@ -20,9 +23,9 @@ def implausible(job: Job, case: Case, arithmetic: str, seconds: float, ceilings:
     """Return the reason if a call cannot have been this quick, and otherwise None."""
     seconds = max(seconds, 1e-12)
     stated = job.protocol.peak_gflops
-    peaks = [(stated * 1e9 if stated else job.hardware.peaks.get(arithmetic, math.inf), STATED_MARGIN, "peak")]
+    peaks = [(stated * 1e9 if stated else _peak(job.hardware.peaks, arithmetic), STATED_MARGIN, "peak")]
     if ceilings and not stated:
-        peaks.append((ceilings.hard_limits.get(arithmetic, math.inf), MEASURED_MARGIN, "measured peak"))
+        peaks.append((_peak(ceilings.hard_limits, arithmetic), MEASURED_MARGIN, "measured peak"))
     for peak, margin, kind in sorted(peaks):
         if (rate := case.flops / seconds) > peak * margin:
             return f"{rate / 1e9:,.1f} GFLOP/s is beyond the {kind} of {peak / 1e9:,.1f}; {CAUSE}"
@@ -31,3 +34,7 @@ def implausible(job: Job, case: Case, arithmetic: str, seconds: float, ceilings:
         if (rate := case.bytes / seconds) > bandwidth * BANDWIDTH_MARGIN:
             return f"{rate / 1e9:,.1f} GB/s is beyond the bandwidth of {bandwidth / 1e9:,.1f}; {CAUSE}"
     return None
+
+
+def _peak(peaks: Mapping[str, float], arithmetic: str) -> float:
+    return peaks.get(arithmetic, UNLISTED_TYPE_FACTOR * max(peaks.values(), default=math.inf))

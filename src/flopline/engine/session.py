@@ -56,7 +56,7 @@ class Session:
             results = self._results(groups)
             if self._renew_ceilings(groups, results):
                 results = self._results(groups)
-        if busy := sum("busy" in result.labels for of_group in results for result in of_group):
+        if busy := sum(result.is_busy for of_group in results for result in of_group):
             console.say(f"warning: other processes held the cores, so {busy:,} time(s) are marked busy; measure again")
         return results
 

@@ -71,8 +71,9 @@ def _derive(folder: Path, machine: str) -> dict[str, dict[str, Any]]:
 
 
 def _plot_rows(family: Findings, panel_prefix: str) -> Iterator[list[Any]]:
-    """Yield a row of PLOT_COLUMNS for each timed result. A series is named by whatever varies within its sweep."""
-    for sweep, members in grouped(family.timed, lambda one: sweep_name(one.result)).items():
+    """Yield a row of PLOT_COLUMNS for each time that is not busy. A series is named by what varies in its sweep."""
+    quiet = [one for one in family.timed if not one.result.is_busy]
+    for sweep, members in grouped(quiet, lambda one: sweep_name(one.result)).items():
         results = [one.result for one in members]
         names = telling_names(
             [(family.kernel_name(r), type_of(r), family.plot_variant(r), f"threads={r.threads}") for r in results]

@@ -16,6 +16,7 @@ def summarise(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
     for family in findings_by_family(results):
         if family.timed:
             numbers = {"score": _score(family.results), **_headlines(family), **_own_kernels_scores(family)}
+            numbers["busy"] = sum(result.is_busy for result in family.results) or None
             shown = {_key(name): _readable(value) for name, value in numbers.items() if value is not None}
             summary[_key(family.family)] = shown
     failed = sum(result.failed for result in results)
@@ -25,18 +26,24 @@ def summarise(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
 
 
 def _score(results: Sequence[Result]) -> float | None:
-    """A failure counts as a rate of zero. If it were left out, a score would rise whenever a slow case failed."""
+    """A failure counts as a rate of zero. If it were left out, a score would rise whenever a slow case failed.
+
+    A busy time can be neither counted nor left out, so there is then no score.
+    """
     if any(result.status in FAILURES for result in results):
         return 0.0
-    return drift.score(results)
+    return None if any(result.is_busy for result in results) else drift.score(results)
 
 
 def _headlines(family: Findings) -> dict[str, Any]:
-    """Leave out the means over cases that a failure would flatter, which are a kernel's time and all speed-ups."""
-    numbers = family.headlines()
-    failing = {result.kernel for result in family.results if result.status in FAILURES}
-    times = {f"{kernel}_us" for kernel in failing}
-    return {name: value for name, value in numbers.items() if not (name in times or (failing and "_vs_" in name))}
+    """Leave out the means that lack a case because it failed or was busy: its kernel's time and all speed-ups."""
+    quiet = [result for result in family.results if not result.is_busy]
+    if not any(result.seconds for result in quiet):
+        return {}
+    numbers = type(family)(quiet, family.baseline).headlines()
+    lacking = {result.kernel for result in family.results if result.status in FAILURES or result.is_busy}
+    times = {f"{kernel}_us" for kernel in lacking}
+    return {name: value for name, value in numbers.items() if not (name in times or (lacking and "_vs_" in name))}
 
 
 def _own_kernels_scores(family: Findings) -> dict[str, float | None]:

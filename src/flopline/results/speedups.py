@@ -17,14 +17,21 @@ class Speedup(NamedTuple):
 
 
 def baselines(results: Sequence[Result], baseline: str) -> list[Result | None]:
-    """For each result, find the baseline kernel's result on the same case, if the two were timed alike."""
+    """For each result, find the baseline kernel's result on the same case.
+
+    There is none if the two were not timed alike, or if other processes held the cores while either was timed.
+    """
 
     def setting(result: Result) -> Hashable:
         return result.identity.without("kernel", "options"), result.protocol.get("timer")
 
     found = {setting(result): result for result in results if result.seconds and result.kernel == baseline}
     pairs = ((result, found.get(setting(result))) for result in results)
-    return [base if base and not launches_may_explain(base, result) else None for result, base in pairs]
+    return [base if base and _are_comparable(base, result) else None for result, base in pairs]
+
+
+def _are_comparable(base: Result, result: Result) -> bool:
+    return not (base.is_busy or result.is_busy or launches_may_explain(base, result))
 
 
 def speedups(results: Sequence[Result], baseline: str) -> list[float | None]:

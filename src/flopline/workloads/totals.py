@@ -31,7 +31,7 @@ class Total:
     missing: list[str]  # The names of the cases that have no time, and so are not in the total.
     missing_flops: int
     labels: list[str]
-    speedup: Speedup | None  # Over the baseline kernel, if both have a time for every case.
+    speedup: Speedup | None  # Over the baseline kernel, if both have a time that is not busy for every case.
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _total(workload: str, results: Sequence[Result], base: Sequence[Result] | No
 
 def _timed_alike(ours: Sequence[Result], theirs: Sequence[Result]) -> bool:
     cases = [{(result.identity.case, result.protocol.get("timer")) for result in side} for side in (ours, theirs)]
-    return cases[0] == cases[1] and all(result.seconds for result in (*ours, *theirs))
+    return cases[0] == cases[1] and all(result.seconds and not result.is_busy for result in (*ours, *theirs))
 
 
 def total_lines(results: Iterable[Result], baseline: str) -> list[str]:
@@ -143,6 +143,7 @@ def _weighted(workload: str, verdicts: Sequence[Verdict], threshold: float) -> W
     timed = [(v, v.workloads[workload] * v.base_seconds, v.ratio) for v in verdicts if v.base_seconds and v.ratio]
     missing = [v.name for v in verdicts if not (v.base_seconds and v.ratio)]
     total = sum(seconds for _, seconds, _ in timed)
+    labels = sorted({label for v in verdicts for label in v.labels})
     interval = None
     outcome: Outcome = "unclear"
     if timed:
@@ -151,8 +152,8 @@ def _weighted(workload: str, verdicts: Sequence[Verdict], threshold: float) -> W
             low=sum(seconds * (v.low or 0.0) for v, seconds, _ in timed) / total,
             high=sum(seconds * (v.high or math.inf) for v, seconds, _ in timed) / total,
         )
-        # The cases without a time could outweigh any change in the others.
-        outcome = "unclear" if missing else interval.outcome(threshold)
+        # The cases without a time, or with a busy one, could outweigh any change in the others.
+        outcome = "unclear" if missing or "busy" in labels else interval.outcome(threshold)
     first = verdicts[0]
     return WorkloadVerdict(
         workload=workload,
@@ -165,7 +166,7 @@ def _weighted(workload: str, verdicts: Sequence[Verdict], threshold: float) -> W
         base_seconds=total,
         change_by_case={v.name: seconds * (ratio - 1) / total for v, seconds, ratio in timed},
         missing=missing,
-        labels=sorted({label for v in verdicts for label in v.labels}),
+        labels=labels,
     )
 
 

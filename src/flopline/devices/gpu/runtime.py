@@ -1,6 +1,5 @@
 """The GPU device, as a worker process uses it. Only graphs and sensors need calls that are not device-neutral."""
 
-import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -203,8 +202,6 @@ class Runtime(StreamDevice):
         cache, memory = self.hardware.cache_bytes, min(2**31, (self.hardware.memory_bytes or 0) // 8)
         bandwidths = [[float(size), size / self._copy_seconds(size // 2)] for size in (cache // 2, memory)]
         limits = {name: 1.5 * rate for name, rate in rates.items()}
-        # Tensor cores form 8-bit products twice as fast as 16-bit ones, and GeForce's up to four times as fast.
-        limits = dict.fromkeys(("int8", "float8"), 4 * max(limits.values(), default=math.inf)) | limits
         return Ceilings(rates, bandwidths, self._copy_seconds(4), limits)
 
     def _best_seconds(self, call: Call, calls: int) -> float:

@@ -23,15 +23,17 @@ def double_row(lhs: Tensor, rhs_quantized: Tensor, rhs_scale: Tensor, *, tiles: 
     # consecutive terms gives [block, term, column].
     packed = pack(rhs_quantized).float().view(k // width, width // 2, n // TILE_N, 2, TILE_N)
     right = packed.transpose(2, 3).reshape(k // width, width, n)
+    # A sum of FP8 products that is not yet scaled lies far beyond float16's range.
+    sum_type = torch.float32 if lhs.dtype == torch.float16 else lhs.dtype
 
     def call() -> Tensor:
         values, scales = quantize_blocks(lhs, width)
         # Put the left operand's terms in the same order, by interleaving the two tiles of each pair.
         left = values.view(m, -1, 2, TILE_K).transpose(2, 3).reshape(m, -1, width).float()
-        total = lhs.new_zeros(m, n)
+        total = lhs.new_zeros(m, n, dtype=sum_type)
         for block, columns in enumerate(right):
-            total += (left[:, block] @ columns).to(lhs.dtype).mul_(scales[:, block])
-        return total.mul_(rhs_scale)
+            total += (left[:, block] @ columns).to(sum_type).mul_(scales[:, block])
+        return total.mul_(rhs_scale).to(lhs.dtype)
 
     return with_info(call, emulated=True)
 

@@ -6,23 +6,29 @@ exact product of the operands as it quantised them. Its error against the unquan
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from flopline.families.fp8.arithmetic import quantize_blocks, quantize_columns, scale_for, to_fp8
+from flopline.errors import WrongOutput
+from flopline.families.fp8.arithmetic import quantize_columns
 from flopline.families.fp8.cases import TILE_K, TILE_M, TILE_N, Fp8Case
+from flopline.families.fp8.schemes import LHS_SCHEMES, RHS_SCHEMES, Scheme
 from flopline.operations import problem
 from flopline.operations.problem import Part, against, expect, spans
 
 # A correct bfloat16 kernel errs by up to 1.1e-2 in a tile; one k tile dropped at k=16384 gives 8.9e-2.
 TILE_LIMIT = 2e-2
 
-# These are the ways in which a kernel may quantise. In order: lhs has a scale for each block of each row; lhs has a
-# scale for each row; each operand has a single scale; only rhs is quantised; neither operand is quantised.
-SCHEMES = ("blocks", "rows", "tensor", "rhs_only", "none")
+# Quantising both operands loses about 0.04, and no scheme comes near this.
+QUANTIZATION_LIMIT = 8e-2
+CORNER = slice(0, 16), slice(0, 128)  # This part of the output shows which schemes a kernel uses.
 ROWS_AT_ONCE = 4 * TILE_M
+
+# An operand is used unquantised, or quantised by a scheme. The right one may also be used as the kernel is given it.
+Left = Scheme | Literal["none"]
+Right = Scheme | Literal["none", "given"]
 
 
 class Problem(problem.Problem):
@@ -39,6 +45,7 @@ class Problem(problem.Problem):
         self.varying = (self.lhs,)
         self.keywords = {"tiles": case.tiles}
         self.optional_keywords = {"rhs": self.rhs}
+        self._schemes: tuple[Left, Right] | None = None
 
     def _factors(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """Draw factors between 1/2 and 2. Without them all scales are alike, and a misplaced one goes unnoticed."""
@@ -52,31 +59,42 @@ class Problem(problem.Problem):
         super().refill()
         self._vary_blocks("second")
 
-    def _reference(self, scheme: str, rows: slice, cols: slice) -> Tensor:
-        lhs = self.lhs[rows]
-        rhs, factors = self.rhs_quantized[:, cols], self.rhs_scale[cols].double()
-        if scheme in ("blocks", "rows"):
-            values, scale = quantize_blocks(lhs, self.width if scheme == "blocks" else self.case.k)
-            lhs = (values.float() * scale.float()).flatten(1)
-        elif scheme == "tensor":
-            left, right = (scale_for(torch.stack(torch.aminmax(whole)), 0) for whole in (self.lhs, self.rhs))
-            lhs, rhs, factors = to_fp8(lhs, left), to_fp8(self.rhs[:, cols], right), left.double() * right.double()
-        elif scheme == "none":
-            rhs, factors = self.rhs[:, cols], torch.ones_like(factors)
-        total = torch.zeros(len(lhs), rhs.shape[1], dtype=torch.float64, device=self.device)
+    def _left(self, scheme: Left, rows: slice) -> Tensor:
+        return self.lhs[rows] if scheme == "none" else scheme.apply(self.lhs, rows, self.width)
+
+    def _right(self, scheme: Right, cols: slice) -> Tensor:
+        if scheme == "given":
+            return self.rhs_quantized[:, cols].float().mul_(self.rhs_scale[cols])
+        return self.rhs[:, cols] if scheme == "none" else scheme.apply(self.rhs.T, cols, self.width).T
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        total = torch.zeros(len(left), right.shape[1], dtype=torch.float64, device=self.device)
         for terms in spans(self.case.k, 2048):
-            total.addmm_(lhs[:, terms].double(), rhs[terms].double())
-        return total.mul_(factors)
+            total.addmm_(left[:, terms].double(), right[terms].double())
+        return total
 
-    def _scheme(self, out: Tensor) -> str:
-        """Return the scheme that best matches a corner of the output. The whole output must then match it."""
-        corner = slice(0, 16), slice(0, 64)
-        return min(SCHEMES, key=lambda s: against(out[corner], self._reference(s, *corner))[0].norm().item())
+    def _schemes_of(self, out: Tensor) -> tuple[Left, Right]:
+        """Return the schemes that best match a corner of the first output. All of every output must then match them."""
+        if not self._schemes:
+            rows, cols = CORNER
 
-    def _tiles(self, scheme: str, out: Tensor) -> Iterator[tuple[str, problem.Block]]:
+            def error(left: Tensor, right: Tensor) -> float:
+                return float(against(out[CORNER], self._product(left, right))[0].norm())
+
+            # The two operands' rounding errors are independent, so each scheme can be found without the other.
+            lefts: list[Left] = [*LHS_SCHEMES, "none"]
+            rights: list[Right] = ["given", "none", *RHS_SCHEMES]
+            plain = self._right("none", cols)
+            left = min(lefts, key=lambda scheme: error(self._left(scheme, rows), plain))
+            quantized = self._left(left, rows)
+            self._schemes = left, min(rights, key=lambda scheme: error(quantized, self._right(scheme, cols)))
+        return self._schemes
+
+    def _tiles(self, left: Left, right: Right, out: Tensor) -> Iterator[tuple[str, problem.Block]]:
         for rows in spans(self.case.m, ROWS_AT_ONCE):
+            lhs = self._left(left, rows)
             for cols in spans(self.case.n, TILE_N):
-                difference, reference = against(out[rows, cols], self._reference(scheme, rows, cols))
+                difference, reference = against(out[rows, cols], self._product(lhs, self._right(right, cols)))
                 for tile in spans(len(reference), TILE_M):
                     name = f"the tile at row {rows.start + tile.start}, column {cols.start}"
                     yield name, (difference[tile], reference[tile])
@@ -85,12 +103,24 @@ class Problem(problem.Problem):
         out = expect(output, (self.case.m, self.case.n), self.lhs.dtype)
         # Blocks are summed in the output's type, so the error may grow when there are very many of them.
         limit = TILE_LIMIT * max(1.0, math.sqrt(self.case.k / self.width / 64))
-        for name, block in self._tiles(self._scheme(out), out):
+        for name, block in self._tiles(*self._schemes_of(out), out):
             yield Part(name, [block], limit, 0.0)
 
-    def details(self, output: Any) -> dict[str, Any]:
-        squares = [[part.square().sum().item() for part in block] for _, block in self._tiles("none", output)]
+    def excuses(self, output: Any, fault: WrongOutput) -> bool:
+        """Kernels put various floors under their scales, so on edge values any error of FP8's own size is excused."""
+        out = expect(output, (self.case.m, self.case.n), self.lhs.dtype)
+        return self._quantization_error(out) < QUANTIZATION_LIMIT or super().excuses(output, fault)
+
+    def _quantization_error(self, out: Tensor) -> float:
+        squares = [[part.square().sum().item() for part in block] for _, block in self._tiles("none", "none", out)]
         lost, signal = map(sum, zip(*squares, strict=True))
-        scheme = self._scheme(output)
-        arithmetic = self.case.dtype if scheme in ("rhs_only", "none") else self.case.arithmetic
-        return {"quantization": scheme, "quantization_error": math.sqrt(lost / signal), "arithmetic": arithmetic}
+        return math.sqrt(lost / signal)
+
+    def details(self, output: Any) -> dict[str, Any]:
+        left, right = self._schemes_of(output)
+        return {
+            "quantization": left.name if left != "none" else "none" if right == "none" else "rhs_only",
+            "schemes": {"lhs": str(left), "rhs": str(right)},
+            "quantization_error": self._quantization_error(output),
+            "arithmetic": self.case.dtype if "none" in (left, right) else self.case.arithmetic,
+        }

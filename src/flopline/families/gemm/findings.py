@@ -51,7 +51,7 @@ class GemmFindings(Findings):
 
     @cached_property
     def _cliffs(self) -> dict[str, list[tuple[sweeps.Curve, Cliff]]]:
-        return {place: sweeps.cliffs_of(_without_doubts(curves)) for place, curves in self._curves.items()}
+        return {place: sweeps.cliffs_of(curves) for place, curves in self._curves.items()}
 
     def headlines(self) -> dict[str, Any]:
         best = _best_by_type(self.timed)
@@ -97,7 +97,7 @@ class GemmFindings(Findings):
 
     def terminal_text(self) -> str:
         """Name the best shape that a search found, for each machine, kernel and type."""
-        searched = [one for one in self.timed if "searched" in one.result.labels]
+        searched = [one for one in self.timed if "searched" in one.result.labels and not trust.doubts(one.result)]
         best = {
             (one.result.place, one.result.kernel, one.result.case["dtype"]): one
             for one in sorted(searched, key=lambda one: one.flops_per_second)
@@ -122,9 +122,3 @@ def _best_of_each_type(timed: Sequence[Timed]) -> list[Timed]:
     realistic = [one for one in timed if one.result.case.get("fill", "normal") == "normal"] or timed
     best = _best_by_type(realistic).values()
     return sorted(best, key=lambda one: (one.result.is_emulated_or_simulated, -one.flops_per_second))
-
-
-def _without_doubts(curves: Sequence[sweeps.Curve]) -> list[sweeps.Curve]:
-    """Leave out the doubtful points, as the drop after one would pass for a cliff."""
-    trusted = (replace(curve, points=[(x, r) for x, r in curve.points if not trust.doubts(r)]) for curve in curves)
-    return [curve for curve in trusted if curve.points]

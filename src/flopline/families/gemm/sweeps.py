@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flopline.devices.gpu import datasheets
+from flopline.display import trust
 from flopline.display.tables import marked, rate
 from flopline.families.gemm.cliffs import Cliff, Measured, find_cliffs
 from flopline.results import drift
@@ -91,6 +92,7 @@ def _series(result: Result, varied: Sequence[bool]) -> str:
 
 def cliffs_of(curves: Sequence[Curve]) -> list[tuple[Curve, Cliff]]:
     """Find the cliffs of all curves, worst first. The machine's drift is taken out of the times beforehand."""
+    curves = _without_doubts(curves)
     timed = list({id(result): result for curve in curves for _, result in curve.points}.values())
     steady = dict(zip(map(id, timed), drift.steady(timed), strict=True))
     found = []
@@ -106,6 +108,12 @@ def cliffs_of(curves: Sequence[Curve]) -> list[tuple[Curve, Cliff]]:
         on_gpu = first.device.startswith("cuda")
         found += [(curve, cliff) for cliff in find_cliffs(points, curve.axis, units if on_gpu else None, on_gpu)]
     return sorted(found, key=lambda pair: -pair[1].drop)
+
+
+def _without_doubts(curves: Sequence[Curve]) -> list[Curve]:
+    """Leave out the doubtful points, as the drop at or after one would pass for a cliff."""
+    trusted = (replace(curve, points=[(x, r) for x, r in curve.points if not trust.doubts(r)]) for curve in curves)
+    return [curve for curve in trusted if curve.points]
 
 
 def cliff_table(cliffs: Sequence[tuple[Curve, Cliff]]) -> tuple[list[str], list[list[str]]]:
