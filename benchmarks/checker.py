@@ -93,10 +93,11 @@ def faults(folder, threads, machine):
         print(
             f"  {name}: {timed.total()} of {len(results)} results of {len(CATALOGUE)} kernels have a time", dict(timed)
         )
-    cases = listed("cases", [f"{side}x{side + index}x{side}" for side in (32, 128, 256, 352) for index in range(25)])
-    results = measure(folder, "random", threads, machine, "family=gemm", f"kernels={AT_RANDOM}", cases)
-    caught = sum(result["status"] == "wrong" for result in results)
-    print(f"  wrong in one call of 50, at random: caught in {caught} of {len(results)} (target 95%)")
+    cases = listed("cases", [f"{side}x{side + index}x{side}" for side in (32, 128, 200, 288) for index in range(25)])
+    results = measure(folder, "random", threads, machine, "family=gemm", f"kernels=[faulty.good,{AT_RANDOM}]", cases)
+    quick = [rare for good, rare in zip(results[::2], results[1::2], strict=True) if good["seconds"] < 0.001]
+    caught = sum(result["status"] == "wrong" for result in quick)
+    print(f"  wrong in one call of 50, at random: caught in {caught} of {len(quick)} cases under 1 ms (target 95%)")
 
 
 def honest(folder, threads, machine):

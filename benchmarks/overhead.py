@@ -59,12 +59,14 @@ def cases(scratch, environment):
         command = ["flopline", "run", "--json", *overrides]
         return run(command, scratch, environment, watch_memory=watch_memory)
 
-    def gemm(count, side, watch_memory=False):
+    def gemm(count, side, *overrides, watch_memory=False):
         shapes = ",".join(f"{side + index % 20}x{side + index // 20}x{side}" for index in range(count))
-        return flopline("family=gemm", "gemm.kernels=torch", f"gemm.cases=[{shapes}]", watch_memory=watch_memory)
+        settings = ["family=gemm", "gemm.kernels=torch", f"gemm.cases=[{shapes}]", *overrides]
+        return flopline(*settings, watch_memory=watch_memory)
 
     print("a case and kernel, start-up included (target 0.25 s for calls under 5 ms):")
-    runs = {f"gemm near {side}^3": gemm(60, side) for side in (32, 256, 640)}
+    runs = {f"gemm near {side}^3": gemm(60, side) for side in (32, 256, 352, 640)}
+    runs |= {f"gemm near {side}^3, one thread": gemm(60, side, "threads=1") for side in (32, 256, 352, 640)}
     flopline("family=sparse", "only=spmm/", "sparse.kernels=tiled", "protocol.calls=1")  # generates and compiles
     runs["sparse, forward spmm"] = flopline("family=sparse", "only=spmm/")
     for name, outcome in runs.items():

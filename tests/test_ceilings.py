@@ -6,8 +6,14 @@ from pathlib import Path
 import pytest
 from support import cases_of, result, result_from
 
+from flopline.devices import host
 from flopline.devices.ceilings import Ceilings
+from flopline.dtypes import DTYPES, EIGHT_BIT
+from flopline.engine.job import Job
+from flopline.engine.plausibility import implausible
+from flopline.engine.protocol import Protocol
 from flopline.engine.search import climb
+from flopline.operations.code import Code
 
 CEILINGS = Ceilings({"float32": 100e9}, [[2**14, 100e9], [2**22, 50e9], [2**28, 20e9]], 2e-6, {"float32": 100e9})
 
@@ -36,6 +42,14 @@ def test_only_a_rate_clearly_beyond_a_measured_ceiling_is_implausible():
     beyond = under_ceilings("gemm", "500x500x500", 2.5e-3 / 3)
     assert (beyond.status, beyond.seconds) == ("implausible", None) and "measured peak of 100.0" in beyond.reason
     assert "GB/s" in under_ceilings("mhc", "65536x4x2560", 0.02).reason
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, *EIGHT_BIT])
+def test_every_type_has_a_plausibility_limit(dtype):
+    job = Job(family="gemm", problem=Code(), hardware=host.cpu(), threads=1, protocol=Protocol())
+    [case] = cases_of("gemm", cases="4096x4096x4096")
+    assert "measured peak" in implausible(job, case, dtype, case.flops / 1e12, CEILINGS)
+    assert not implausible(job, case, dtype, case.flops / 1e11, CEILINGS)
 
 
 def test_ceilings_are_measured_once_and_catch_an_impossible_rate(flopline):

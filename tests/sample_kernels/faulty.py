@@ -92,7 +92,7 @@ def goes_bad(a, b):
     def call():
         out = a @ b
         if next(calls) >= 10:
-            out[3, 5] += 0.01
+            out[3, 5] += 0.01 if out.dtype == torch.float32 else 10
         return out
 
     return call

@@ -15,8 +15,8 @@ from flopline.engine import outputs
 from flopline.engine.checker import Checker
 from flopline.errors import WrongOutput
 
-# With this many calls, a fault that strikes one call in 50 at random is seen in 95% of runs.
-CHECKED_CALLS = 150
+# With this many calls, a fault that strikes one call in 50 at random is seen in 96% of runs.
+CHECKED_CALLS = 162
 QUICK_CALL_SECONDS = 0.001  # A kernel that is quicker than this gets all of those checks.
 # The checks may take this many times the timing's budget. Even the larger factor is needed in full only if the output
 # differs from call to call, so that each needs a reference.
