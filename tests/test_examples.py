@@ -3,7 +3,10 @@
 import re
 
 import pytest
+import torch
 from support import FAST, REPOSITORY
+
+import flopline as api
 
 RIGHT_KERNELS = {
     "attention": "flash",
@@ -15,7 +18,20 @@ RIGHT_KERNELS = {
 
 
 def test_every_example_is_listed_here():
-    assert {file.stem for file in (REPOSITORY / "examples").glob("*.py")} == RIGHT_KERNELS.keys()
+    assert {file.stem for file in (REPOSITORY / "examples").glob("*.py")} == {*RIGHT_KERNELS, "pruned_resnet"}
+
+
+def test_the_pruned_model_is_checked_against_its_dense_self(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY)
+    from examples import pruned_resnet as example
+
+    case = {"batch": 1, "side": 4, "sparsity": 0.9, "blocks": (1,)}
+    for kernel in (example.sparsified, example.channels_last):
+        api.check(example.pruned_resnet, kernel, [case])
+    with pytest.raises(api.WrongOutput):
+        api.check(example.pruned_resnet, example.pruned_model(0.89, (1,), None, torch.float32), [case])
+    unpruned, half, most = (example.output_change(**{**case, "sparsity": level}) for level in (0, 0.5, 0.9))
+    assert 0 == unpruned < half < most
 
 
 @pytest.mark.parametrize("name", RIGHT_KERNELS)

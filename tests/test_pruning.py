@@ -13,7 +13,7 @@ from scipy import io, sparse
 from support import cases_of, random_mask, result
 
 from flopline.errors import BadInput
-from flopline.families.sparse import pruning
+from flopline.families.sparse import coverage, pruning
 from flopline.families.sparse.datasets import formats
 from flopline.families.sparse.datasets.layout import Stored
 
@@ -93,6 +93,29 @@ def test_a_checkpoint_as_it_is_and_pruned_by_magnitude(flopline):
         "run", "family=sparse", "device=cpu", "protocol.calls=2", *settings, "sparse.kernels=[dense,scipy]"
     )
     assert outcome.status == 0 and "beats dense from" in outcome.stdout and "4x18, n=4" in outcome.stdout
+    assert "2 of 2 layers (100% of the weights)" in outcome.stdout
+
+
+def test_the_size_of_a_checkpoint_counts_all_its_shards_and_nothing_else(tmp_path):
+    save_file({"a.weight": torch.ones(4, 10), "a.bias": torch.ones(4)}, tmp_path / "m-00001-of-00002.safetensors")
+    save_file({"b.weight": torch.ones(4, 2, 3, 3)}, tmp_path / "m-00002-of-00002.safetensors")
+    save_file({"c.weight": torch.ones(5, 5)}, tmp_path / "other.safetensors")
+    assert coverage.checkpoint_size(tmp_path / "m-00002-of-00002.safetensors") == {"layers": 2, "weights": 112}
+
+
+@pytest.mark.parametrize(
+    ("name", "m", "k", "covers"),
+    [
+        ("final_dense", 1000, 2048, "1 of 54 layers (8.03% of the weights)"),
+        ("body_encoder_layer_0_ffn_conv1", 2048, 512, "1 of 97 layers (1.72% of the weights)"),
+        ("final_dense", 10, 2048, "1 layer (of an unknown total)"),
+    ],
+)
+def test_the_network_table_says_what_share_of_the_model_it_covers(name, m, k, covers):
+    case = {"matrix": f"0.9/{name}.smtx", "op": "spmm", "dtype": "float32", "m": m, "k": k, "n": 8, "nnz": m * k // 10}
+    results = [result(family="sparse", kernel=kernel, seconds=1, case=case) for kernel in ("dense", "mine")]
+    titles, [row] = pruning.network_table(pruning.by_network(results))
+    assert row[titles.index("covers")] == covers
 
 
 def test_quantised_checkpoints(flopline):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flopline.api.functions import ab, check, compare, load, run, tune
     from flopline.api.results import Results
     from flopline.custom.operation import Operation
+    from flopline.families.sparse.inference.converting import sparsify
     from flopline.results.record import Result
     from flopline.results.verdicts import Verdict
     from flopline.workloads.recording import record
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "record",
     "run",
+    "sparsify",
     "tune",
 ]
 
@@ -40,6 +42,7 @@ _MODULES = {
     "Result": "flopline.results.record",
     "Verdict": "flopline.results.verdicts",
     "record": "flopline.workloads.recording",
+    "sparsify": "flopline.families.sparse.inference.converting",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from flopline.display.charts import Chart
 from flopline.display.findings import Finding, Findings, KeyFigure, Table, grouped, typical
-from flopline.display.tables import counted, figure
+from flopline.display.tables import figure
 from flopline.families.sparse import pruning
 from flopline.families.sparse.charts import pruning_charts
 from flopline.results.record import Result
@@ -85,7 +85,7 @@ class SparseFindings(Findings):
             answers = "; ".join(f"{r.kernel} {'never' if r.break_even is None else 'from ' + r.answer}" for r in rows)
             best = rows[0]
             sparsest = max(best.speedups)
-            text = f"For {best.operation}, over {counted(best.layers, 'layer')} of {best.subject}, "
+            text = f"For {best.operation}, over {best.covers} of {best.subject}, "
             text += f"sparse beats dense: {answers}. At {100 * sparsest:.3g}% sparsity, "
             text += f"{best.kernel} is {figure(best.speedups[sparsest].ratio)}x as fast as dense."
             yield Finding("Break-even", text, best.labels)
@@ -99,7 +99,9 @@ class SparseFindings(Findings):
     def tables(self, place: str) -> Iterator[Table]:
         if networks := self._networks.get(place):
             shapes = pruning.by_shape([one.result for one in self.trusted_at(place)])
-            yield Table("Speed-up over dense at each sparsity, over all layers", *pruning.network_table(networks))
+            yield Table(
+                "Speed-up over dense at each sparsity, over the measured layers", *pruning.network_table(networks)
+            )
             yield Table("The break-even sparsity of each layer shape", *pruning.shape_table(shapes))
 
     def sweep_axis(self, sweep: Sequence[Result]) -> str:

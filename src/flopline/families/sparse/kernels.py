@@ -65,30 +65,16 @@ def scipy_csr(a: Tensor, b: Tensor) -> Call:
     return lambda: left @ right
 
 
-def tiled(a: Tensor, b: Tensor, *, threads: int | None = None) -> Call:
-    if a.device.type != "cpu" or a.dtype not in (torch.float32, torch.float64):
-        raise Unsupported("the tiled kernel multiplies only float32 and float64, on the CPU")
-    # The imports are local, so that only this kernel's worker pays for importing numba.
-    from flopline.families.sparse.tuned import (
-        spgemm,
-        spmm,
-    )
-    from flopline.kernels import jit
+def tiled(a: Tensor, b: Tensor, *, grad: Tensor | None = None, threads: int | None = None) -> Call:
+    if a.device.type != "cpu":
+        raise Unsupported("the tiled kernel runs only on the CPU")
+    if b.is_sparse_csr and (grad is not None or a.element_size() < 4):
+        raise Unsupported("for sparse@sparse, the tiled kernel has only the forward pass, in float32 and float64")
+    # The import is local, so that only this kernel's worker pays for importing numba.
+    from flopline.families.sparse.tuned import spgemm, spmm
 
-    if b.is_sparse_csr:
-        call = spgemm.prepare(a, b, jit.usable_threads(threads))
-    else:
-        multiply, tiling = spmm.prepare(a, b.shape[1] if b.dim() == 2 else 1, jit.usable_threads(threads))
-        shape, new_empty = (len(a), *b.shape[1:]), b.new_empty
-
-        def call() -> Tensor:
-            dense, out = b.contiguous(), new_empty(shape)
-            multiply(dense.data_ptr(), out.data_ptr())
-            return out
-
-        with_info(call, **tiling)
-    call()  # The first call compiles the code, or loads it from the cache.
-    return call
+    pool = threads or torch.get_num_threads()
+    return spgemm.prepare(a, b, pool) if b.is_sparse_csr else spmm.prepare(a, b, grad, pool)
 
 
 def semi_structured(a: Tensor, b: Tensor, *, two_four: bool = False) -> Call:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy.sparse import csr_array, issparse
 from torch import Tensor
 
 from flopline.dtypes import DTYPES
-from flopline.errors import WrongOutput
+from flopline.errors import BadInput, WrongOutput
+from flopline.families.sparse import coverage
 from flopline.families.sparse.cases import SparseCase
 from flopline.families.sparse.datasets import formats, smtx
 from flopline.operations import problem
@@ -106,11 +108,15 @@ class Problem(problem.Problem):
         return Part(name, blocks, limit, math.sqrt(max(1.0, self.case.products / max(1, elements))))
 
     def details(self, output: Any) -> dict[str, Any]:
-        if self.case.op != "spgemm":
-            return {}
-        a, b = (_array(operand).astype(bool).astype(np.float32) for operand in (self.a, self.b))
-        nnz = sum(int((block != 0).sum()) for _, block in _products(a, b))
-        return {"product_nnz": nnz, "bytes": self.case.bytes_with(nnz)}
+        details: dict[str, Any] = {}
+        if self.case.stored.tensor:
+            with suppress(BadInput, OSError):  # Another shard may be damaged, though this case does not need it.
+                details["checkpoint"] = coverage.checkpoint_size(self.case.stored.path)
+        if self.case.op == "spgemm":
+            a, b = (_array(operand).astype(bool).astype(np.float32) for operand in (self.a, self.b))
+            nnz = sum(int((block != 0).sum()) for _, block in _products(a, b))
+            details |= {"product_nnz": nnz, "bytes": self.case.bytes_with(nnz)}
+        return details
 
 
 def _pattern(read: smtx.Pattern) -> csr_array:

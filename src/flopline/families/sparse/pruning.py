@@ -8,7 +8,6 @@ from typing import Any
 
 from flopline.display.findings import Findings
 from flopline.display.tables import (
-    counted,
     figure,
     grouped_table_text,
     marked,
@@ -17,6 +16,7 @@ from flopline.display.tables import (
     terminal_width,
 )
 from flopline.display.trust import caveats
+from flopline.families.sparse import coverage
 from flopline.families.sparse.datasets.layout import level_of
 from flopline.results.record import Result
 from flopline.results.speedups import Speedup, baselines, speedup
@@ -36,6 +36,7 @@ class Pruned:
     speedups: dict[float, Speedup]  # The speed-up over dense at each sparsity.
     layers: int = 1
     results: dict[float, list[Result]] = field(default_factory=dict)  # The kernel's results behind each speed-up.
+    covers: str = ""  # For a network, this says what share of it the layers are.
 
     @property
     def break_even(self) -> float | None:
@@ -119,8 +120,8 @@ def by_network(results: Sequence[Result]) -> list[Pruned]:
             actual = 1 - sum(r.case["nnz"] for r in ours) / sum(r.case["m"] * r.case["k"] for r in ours)
             sparsity = round(actual, 2) if level is None else level
             speedups[sparsity], behind[sparsity] = speedup(ours, dense_ones), list(ours)
-        count = len(common) or max(map(len, levels.values()))
-        found.append(Pruned(*key, dict(sorted(speedups.items())), count, behind))
+        fullest = max(behind.values(), key=len)
+        found.append(Pruned(*key, dict(sorted(speedups.items())), len(fullest), behind, coverage.describe(fullest)))
     return found
 
 
@@ -139,13 +140,13 @@ def network_table(rows: Sequence[Pruned]) -> tuple[list[str], list[list[str]]]:
     cells = [
         [
             row.place,
-            *(row.operation, marked(row.subject, row.labels), str(row.layers), row.kernel),
+            *(row.operation, marked(row.subject, row.labels), row.covers, row.kernel),
             *(f"{figure(row.speedups[level].ratio)}x" if level in row.speedups else "" for level in levels),
             row.answer,
         ]
         for row in rows
     ]
-    titles = ["operation", "network", ">layers", "kernel", *(f">{100 * level:.3g}%" for level in levels)]
+    titles = ["operation", "network", "covers", "kernel", *(f">{100 * level:.3g}%" for level in levels)]
     return _with_machines([*titles, ">beats dense from"], cells)
 
 
@@ -162,9 +163,7 @@ def _network_text(rows: Sequence[Pruned]) -> str:
     first = titles.index("kernel")
     groups = defaultdict(list)
     for row, line in zip(rows, cells, strict=True):
-        groups[f"{', '.join(line[: first - 1])}, {counted(row.layers, 'layer')}"].append(
-            [f"  {row.kernel}", *line[first + 1 :]]
-        )
+        groups[", ".join(line[:first])].append([f"  {row.kernel}", *line[first + 1 :]])
     if natural_width(titles[first:], [line for lines in groups.values() for line in lines]) > terminal_width():
         return table_text(titles, cells)
     return grouped_table_text(titles[first:], list(groups.items()))
@@ -176,4 +175,5 @@ def text(results: Sequence[Result]) -> str:
     return (
         f"\nThe sparsity from which each kernel beats dense, among those measured:\n{table_text(*shape_table(shapes))}"
         f"\nSpeed-up over dense, with the layers' times added up:\n{_network_text(by_network(results))}"
+        "\nA whole model gains less, as it does other work too. To measure one, see flopline.sparsify.\n"
     )

@@ -1,17 +1,19 @@
 """Computes sparse @ sparse as CSR, by one of two methods. All work on the right operand is in the timed call."""
 
-from typing import Any
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
-from flopline.devices.cpu import loops
 from flopline.errors import Unsupported
 from flopline.families.sparse.tuned import packing, spmm
-from flopline.kernels import Call, simd, with_info
-from flopline.kernels.jit import compiled
+from flopline.families.sparse.tuned.matrix import Indices, Matrix
+from flopline.kernels import Call, openmp, simd, with_info
+from flopline.kernels.openmp import inlined, portion
 
 # These are rough costs in cycles, used only to choose the method.
 SCATTER_CYCLES = 2.0  # This is the cost per scalar product.
@@ -23,112 +25,148 @@ WALK_SHARE = 4
 PRODUCTS_PER_THREAD = 20_000
 
 
-def prepare(a: Tensor, b: Tensor, threads: int) -> Call:
-    (m, k), n = a.shape, b.shape[1]
-    left, right = _arrays(a), _arrays(b)
-    products_before = np.concatenate([[0], np.cumsum(np.diff(right[0])[left[1]], dtype=np.int64)])[left[0]]
+class Job(NamedTuple):
+    k: int
+    n: int
+    threads: int
+    # The rest are arrays, which the kernels get as addresses.
+    a_offsets: Any
+    a_columns: Any
+    a_values: Any
+    b_offsets: Any
+    b_columns: Any
+    b_values: Any
+    cuts: Any  # This gives each thread's first row, with one more element for the end.
+    regions: Any  # This gives the place in the output's arrays from which each thread writes.
+    accumulators: Any  # Each thread has n sums to scatter into, which are zero between rows.
+
+
+class Expansion(NamedTuple):
+    dense: int
+
+
+class Collection(NamedTuple):
+    full: int  # This is the address of the dense product, or 0 if the products are to be scattered.
+    offsets: int
+    columns: int
+    values: int
+
+
+def prepare(a: Tensor, b: Tensor, pool: int) -> Call:
+    (m, k), n, matrix = a.shape, b.shape[1], Matrix.of(a)
+    per_nonzero = np.diff(b.crow_indices().numpy())[matrix.columns]
+    products_before = np.concatenate([[0], np.cumsum(per_nonzero, dtype=np.int64)])[matrix.row_offsets]
     products = int(products_before[-1])
-    threads = max(1, min(threads, (products + m) // PRODUCTS_PER_THREAD))
-    vectors = len(left[1]) * n * a.element_size() * 8 / loops.vector_bits()
-    expanded_cycles = VECTOR_CYCLES * vectors + EXPAND_CYCLES * k * n + SCATTER_CYCLES * len(right[1])
+    threads = max(1, min(pool, (products + m) // PRODUCTS_PER_THREAD))
+    vectors = matrix.nnz * n * a.element_size() / simd.register_bytes()
+    expanded_cycles = VECTOR_CYCLES * vectors + EXPAND_CYCLES * k * n + SCATTER_CYCLES * len(b.values())
     most = np.minimum(np.diff(products_before), n)
-    expand = expanded_cycles + COMPRESS_CYCLES * m * n < SCATTER_CYCLES * products + COMPRESS_CYCLES * most.sum()
-    work_before = np.arange(m + 1) if expand else products_before + np.concatenate([[0], np.cumsum(most + 1)])
+    expands = expanded_cycles + COMPRESS_CYCLES * m * n < SCATTER_CYCLES * products + COMPRESS_CYCLES * most.sum()
+    work_before = np.arange(m + 1) if expands else products_before + np.concatenate([[0], np.cumsum(most + 1)])
     cuts = packing.balanced(work_before, threads)
     # Each thread fills a region of its own. One more element takes the write that follows a full last row.
     regions = np.concatenate([[0], np.cumsum(most)])[cuts] + np.arange(threads + 1)
     if regions[-1] >= 2**31:
         raise Unsupported("the product may have more non-zeros than 32-bit indices can count")
-    multiply, tiling = spmm.prepare(a, n, threads) if expand else (None, {})
-    fill, collect = (_expand_in_threads, _collect_in_threads) if threads > 1 else (_expand, _collect)
-    room, nothing = int(regions[-1]), a.values().new_empty(0)
+    accumulators = matrix.values.new_zeros(threads, n)
+    job = Job(k, n, threads, *_arrays(a), *_arrays(b), cuts, regions, accumulators)
+    collect = _kernel(_collect, Collection, matrix.dtype).bind(job, threads, pool)
+    expand = _kernel(_expand, Expansion, matrix.dtype).bind(job, threads, pool) if expands else None
+    product = spmm.Product(matrix, n, pool) if expands else None
+    room, new_values = int(regions[-1]), matrix.values.new_empty
 
     def call() -> Tensor:
-        full = nothing
-        if multiply:
-            dense, full = nothing.new_empty(k, n), nothing.new_empty(m, n)
-            fill(right, dense.numpy(), threads, 0)
-            multiply(dense.data_ptr(), full.data_ptr())
         offsets, columns = torch.empty(m + 1, dtype=torch.int32), torch.empty(room, dtype=torch.int32)
-        values = nothing.new_empty(room)
-        result = (offsets.numpy(), columns.numpy(), values.numpy())
-        collect(left, right, full.data_ptr(), n, cuts, regions, result, 0)
-        nnz = _join(cuts, regions, result)
+        values, full_address = new_values(room), 0
+        if expand and product:
+            dense, full = new_values(k, n), new_values(m, n)
+            full_address = full.data_ptr()
+            expand(dense.data_ptr())
+            product.run(dense.data_ptr(), full_address)
+        collect(full_address, offsets.data_ptr(), columns.data_ptr(), values.data_ptr())
+        nnz = _join(cuts, regions, offsets.numpy(), (columns, values))
         return torch.sparse_csr_tensor(offsets, columns[:nnz], values[:nnz], (m, n), check_invariants=False)
 
-    return with_info(call, **{**tiling, "method": "expand" if expand else "scatter", "threads": threads})
+    tiling = product.info if product else {}
+    return with_info(call, **{**tiling, "method": "expand" if expands else "scatter", "threads": threads})
 
 
-def _arrays(matrix: Tensor) -> tuple[Any, Any, Any]:
-    # The indices are unsigned, so that numba does not test each one for being negative.
-    offsets, columns = (x.int().numpy().view(np.uint32) for x in (matrix.crow_indices(), matrix.col_indices()))
-    return offsets, columns, matrix.values().numpy()
+def _arrays(csr: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if not csr.values().is_contiguous():
+        raise Unsupported("the values of a sparse operand must be contiguous")
+    return csr.crow_indices().int().contiguous(), csr.col_indices().int().contiguous(), csr.values()
 
 
-@compiled()
-def _expand(matrix: Any, dense: Any, threads: int, thread: int) -> None:
-    offsets, columns, values = matrix
-    for row in range(len(dense) * thread // threads, len(dense) * (thread + 1) // threads):
-        target = dense[row]
-        target[:] = 0
+@cache
+def _kernel(function: Callable[..., None], arguments: Any, dtype: str) -> openmp.Kernel:
+    return openmp.Kernel(function, Job, arguments, (np.empty(0, dtype),))
+
+
+@inlined
+def _csr(offsets: int, columns: int, values: int, like: Any) -> tuple[Any, Any, Any]:
+    return simd.pointer(offsets, np.int32), simd.pointer(columns, np.int32), simd.pointer(values, like)
+
+
+@inlined
+def _expand(job: Job, arguments: Expansion, thread: int, constants: Any) -> None:
+    """Write a thread's rows of the right operand as dense rows."""
+    like = constants[0]
+    offsets, columns, values = _csr(job.b_offsets, job.b_columns, job.b_values, like)
+    first_row, end_row = portion(job.k, thread, job.threads)
+    for row in range(first_row, end_row):
+        target = simd.pointer(arguments.dense + row * job.n * like.itemsize, like)
+        for column in range(job.n):
+            target[column] = 0
         for at in range(offsets[row], offsets[row + 1]):
             target[columns[at]] = values[at]
 
 
-@compiled(parallel=True)
-def _expand_in_threads(matrix: Any, dense: Any, threads: int, _: int) -> None:
-    for thread in prange(threads):
-        _expand(matrix, dense, threads, np.int64(thread))
-
-
-@compiled()
-def _collect(left: Any, right: Any, full: int, n: int, cuts: Any, regions: Any, result: Any, thread: int) -> None:
-    """Write a thread's rows into its region: from the dense product at `full`, or by scattering if that is 0."""
-    (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values) = left, right
-    columns, values = simd.pointer(result[1].ctypes.data, result[1]), simd.pointer(result[2].ctypes.data, a_values)
-    accumulator = np.zeros(0 if full else n, a_values.dtype)
-    at = regions[thread]
+@inlined
+def _collect(job: Job, arguments: Collection, thread: int, constants: Any) -> None:
+    """Write a thread's rows of the product into its region."""
+    like, n = constants[0], job.n
+    a_offsets, a_columns, a_values = _csr(job.a_offsets, job.a_columns, job.a_values, like)
+    b_offsets, b_columns, b_values = _csr(job.b_offsets, job.b_columns, job.b_values, like)
+    offsets, columns, values = _csr(arguments.offsets, arguments.columns, arguments.values, like)
+    cuts, at = simd.pointer(job.cuts, np.int64), simd.pointer(job.regions, np.int64)[thread]
     for row in range(cuts[thread], cuts[thread + 1]):
-        sums = simd.pointer(full + row * n * a_values.itemsize if full else np.int64(accumulator.ctypes.data), a_values)
-        products = np.int64(n if full else 0)
-        for term in range(a_offsets[row], a_offsets[row] if full else a_offsets[row + 1]):
-            factor, start, end = a_values[term], b_offsets[a_columns[term]], b_offsets[a_columns[term] + np.uint32(1)]
-            products += np.int64(end - start)
-            for other in range(start, end):
-                sums[b_columns[other]] += factor * b_values[other]
+        if arguments.full:
+            sums, products = simd.pointer(arguments.full + row * n * like.itemsize, like), n
+        else:
+            sums, products = simd.pointer(job.accumulators + thread * n * like.itemsize, like), 0
+            for term in range(a_offsets[row], a_offsets[row + 1]):
+                factor, start, end = a_values[term], b_offsets[a_columns[term]], b_offsets[a_columns[term] + 1]
+                products += end - start
+                for other in range(start, end):
+                    sums[b_columns[other]] += factor * b_values[other]
+        # Every element is written, and kept only if it is not zero: a branch here could not be predicted.
         if products * WALK_SHARE >= n:
-            # Every element is written, and kept only if it is not zero: a branch here could not be predicted.
             for column in range(n):
-                columns[at], values[at] = column, sums[column]
-                at += sums[column] != 0
-            accumulator[:] = 0
+                value = sums[column]
+                columns[at], values[at] = column, value
+                at += value != 0
+            for column in range(0 if arguments.full else n):
+                sums[column] = 0
         else:
             for term in range(a_offsets[row], a_offsets[row + 1]):
-                for other in range(b_offsets[a_columns[term]], b_offsets[a_columns[term] + np.uint32(1)]):
-                    value = accumulator[b_columns[other]]
-                    columns[at], values[at], accumulator[b_columns[other]] = b_columns[other], value, 0
+                for other in range(b_offsets[a_columns[term]], b_offsets[a_columns[term] + 1]):
+                    column = b_columns[other]
+                    value = sums[column]
+                    columns[at], values[at], sums[column] = column, value, 0
                     at += value != 0
-        result[0][row + 1] = at
+        offsets[row + 1] = at
 
 
-@compiled(parallel=True)
-def _collect_in_threads(left: Any, right: Any, full: int, n: int, cuts: Any, regions: Any, result: Any, _: int) -> None:
-    for thread in prange(len(cuts) - 1):
-        _collect(left, right, full, n, cuts, regions, result, np.int64(thread))
-
-
-@compiled()
-def _join(cuts: Any, regions: Any, result: Any) -> Any:
+def _join(cuts: Indices, regions: Indices, offsets: Any, arrays: tuple[Tensor, Tensor]) -> int:
     """Close the gaps between the threads' regions, and return the number of non-zeros."""
-    offsets, columns, values = result
     offsets[0] = 0
     for thread in range(1, len(cuts) - 1):
         first, end = cuts[thread], cuts[thread + 1]
         if first < end:
-            source, target = regions[thread], np.int64(offsets[first])
-            count = offsets[end] - source
-            simd.move(columns.ctypes.data + 4 * target, columns.ctypes.data + 4 * source, 4 * count)
-            size = values.itemsize
-            simd.move(values.ctypes.data + size * target, values.ctypes.data + size * source, size * count)
+            source, target = int(regions[thread]), int(offsets[first])
+            count = int(offsets[end]) - source
+            for array in arrays:
+                start, size = array.data_ptr(), array.element_size()
+                ctypes.memmove(start + size * target, start + size * source, size * count)
             offsets[first + 1 : end + 1] -= source - target
-    return offsets[-1]
+    return int(offsets[-1])

@@ -1,0 +1,1 @@
+"""`flopline.sparsify`: running a whole pruned model with the tuned kernels."""

@@ -1,0 +1,62 @@
+"""The kernel that moves between a linear layer's rows of tokens and the columns that sparse @ dense works on.
+
+The tokens are cut into *blocks* of equal width, each stored as [feature, token]. The last block is moved back to end
+with the tokens. torch's own transposing copy would take about as long as the product.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flopline.kernels import openmp, simd, stacks
+from flopline.kernels.openmp import inlined, portion
+
+SIDE = 8  # The kernel transposes squares of this side, so there must be as many tokens and features.
+CHUNK = 64  # A task takes this many features of one block, which fit the L1 cache.
+ELEMENTS_PER_THREAD = 2**14  # With less work than this, waking another thread costs more than it saves.
+
+
+class Job(NamedTuple):
+    features: int
+    width: int
+    into_blocks: int
+    threads: int
+    counting: Any  # This array holds the numbers below SIDE.
+
+
+class Arguments(NamedTuple):
+    tokens: int
+    rows: int
+    blocks: int
+
+
+def prepare(dtype: str, features: int, width: int, blocks: int, pool: int, *, into_blocks: bool) -> Callable[..., None]:
+    """Return a function of the `Arguments`. `blocks` is the usual number of blocks, and only decides the threads."""
+    threads = max(1, min(pool, blocks * width * features // ELEMENTS_PER_THREAD))
+    job = Job(features, width, into_blocks, threads, np.arange(SIDE, dtype=np.uint32))
+    return _kernel(dtype).bind(job, threads, pool)
+
+
+@cache
+def _kernel(dtype: str) -> openmp.Kernel:
+    return openmp.Kernel(_share, Job, Arguments, stacks.form(dtype, SIDE, 1, SIDE))
+
+
+@inlined
+def _share(job: Job, arguments: Arguments, thread: int, square: Any) -> None:
+    size, counting = simd.element_bytes(square), simd.pointer(job.counting, np.uint32)
+    blocks, chunks = (arguments.tokens + job.width - 1) // job.width, (job.features + CHUNK - 1) // CHUNK
+    first_task, end_task = portion(blocks * chunks, thread, job.threads)
+    for task in range(first_task, end_task):
+        block, chunk = task // chunks, task % chunks
+        first_token = min(block * job.width, arguments.tokens - job.width)
+        for token in range(0, job.width, SIDE):
+            for wanted in range(chunk * CHUNK, min((chunk + 1) * CHUNK, job.features), SIDE):
+                feature = min(wanted, job.features - SIDE)
+                in_rows = (arguments.rows + ((first_token + token) * job.features + feature) * size, job.features)
+                in_block = (arguments.blocks + ((block * job.features + feature) * job.width + token) * size, job.width)
+                source, target = (in_rows, in_block) if job.into_blocks else (in_block, in_rows)
+                numbers = stacks.transposed(stacks.load(square, source[0], counting, 0, source[1], 0))
+                stacks.store(numbers, square, target[0], counting, 0, target[1], 0)

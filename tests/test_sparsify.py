@@ -1,0 +1,207 @@
+"""`flopline.sparsify`, held to torch's dense layers."""
+
+import copy
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.utils import parametrize, prune
+
+from flopline import sparsify
+from flopline.families.sparse.inference import layers
+from flopline.families.sparse.inference.layers import is_faster
+from flopline.families.sparse.tuned import tiling, transposing
+
+sparsities, thread_counts = st.sampled_from([0.5, 0.9, 1.0]), st.integers(1, 3)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def always_sparse_in_few_shapes():
+    """Let the sparse kernel win every race, with all threads, in the few shapes of panel that are quick to compile."""
+    threads = torch.get_num_threads()
+    with pytest.MonkeyPatch.context() as patch, torch.random.fork_rng(devices=[]):
+        patch.setattr(layers, "is_faster", lambda *_: True)
+        patch.setattr(tiling, "_register_shapes", lambda work: [(8 if work.n >= 8 else 1, 1, 8)])
+        patch.setattr(tiling, "OPERATIONS_PER_THREAD", 1)
+        patch.setattr(transposing, "ELEMENTS_PER_THREAD", 1)
+        yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def pruned(layer, sparsity=0.8):
+    with torch.no_grad():
+        for weight in (parameter for parameter in layer.parameters() if parameter.dim() > 1):
+            weight.view(-1)[torch.randperm(weight.numel())[: int(sparsity * weight.numel() + 0.99)]] = 0
+    return layer.eval()
+
+
+def assert_like(ours, theirs, x):
+    with torch.no_grad():
+        output = ours(x)
+        torch.testing.assert_close(output, theirs(x), rtol=1e-5, atol=1e-5)
+    assert "sparse for" in repr(ours) and "sparse for 0" not in repr(ours) and "not run" not in repr(ours)
+    return output
+
+
+@given(st.integers(8, 150), st.integers(8, 150), st.integers(1, 300), st.booleans(), sparsities, thread_counts)
+def test_a_linear_layer_at_any_batch_size(inputs, outputs, tokens, bias, sparsity, threads):
+    torch.set_num_threads(threads)
+    dense = pruned(nn.Linear(inputs, outputs, bias), sparsity)
+    layer = sparsify(dense)
+    for shape in [(tokens,), (), (1, 1), (2, 3), (tokens + 70,)]:
+        assert assert_like(layer, dense, torch.randn(*shape, inputs)).is_contiguous()
+    assert_like(layer, dense, torch.randn(inputs, tokens).T)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(
+    st.fixed_dictionaries(
+        {
+            "kernel_size": pairs(1, 4),
+            "stride": pairs(1, 3),
+            "padding": pairs(0, 3) | st.just("same"),
+            "dilation": pairs(1, 2),
+            "groups": st.sampled_from([1, 2, 6]),
+            "bias": st.booleans(),
+            "padding_mode": st.sampled_from(["zeros", "zeros", "reflect", "circular"]),
+        }
+    ),
+    pairs(1, 17),
+    sparsities,
+    thread_counts,
+)
+@settings(max_examples=150)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_convolution_of_any_geometry(geometry, image, sparsity, threads):
+    torch.set_num_threads(threads)
+    if geometry["padding"] == "same":
+        geometry["stride"] = 1
+    dense = pruned(nn.Conv2d(6, 12, **geometry), sparsity)
+    layer, x = sparsify(dense), torch.randn(3, 6, *image)
+    try:
+        dense(x)
+    except RuntimeError:
+        with pytest.raises(RuntimeError):
+            layer(x)
+        assume(False)
+    for images in (x, x[:1], x[0], x.contiguous(memory_format=torch.channels_last)):
+        assert assert_like(layer, dense, images).is_contiguous()
+
+
+def test_bfloat16_is_rounded_only_once():
+    dense = pruned(nn.Linear(300, 20)).bfloat16()
+    x = torch.randn(20, 300).bfloat16()
+    output = sparsify(dense)(x)
+    torch.testing.assert_close(output.double(), dense.double()(x.double()), rtol=2**-8, atol=1e-5)
+
+
+class Masked(nn.Module):
+    def forward(self, weight):
+        return weight.tril(-5)
+
+
+def test_the_ways_in_which_torch_prunes_and_the_original_stays_as_it_was():
+    model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(4)))
+    model[1].weight = model[0].weight
+    prune.l1_unstructured(model[1], "weight", 0.8)
+    parametrize.register_parametrization(model[2], "weight", Masked())
+    model[2].register_forward_hook(lambda layer, inputs, output: output + 1)
+    x, state = torch.randn(5, 16), copy.deepcopy(model.state_dict())
+    converted = sparsify(model)
+    assert [type(layer).__name__ for layer in converted] == ["Linear", "SparseLinear", "SparseLinear", "Linear"]
+    assert_like(converted, model, x)
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert model.training and model(x).requires_grad and not converted.training
+
+
+def test_layers_that_stay_dense_are_named_with_the_reason():
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = nn.ModuleDict(
+        {"good": nn.Linear(8, 8), "own": Scaled(8, 8), "audio": nn.Conv1d(8, 8, 3), "head": nn.Linear(8, 2)}
+    )
+    with pytest.warns(UserWarning) as caught:
+        converted = sparsify(pruned(model))
+    assert str(caught[0].message).splitlines()[1:] == [
+        "  own: there is no kernel for Scaled, only for torch's own Linear and Conv2d",
+        "  audio: there is no kernel for Conv1d, only for torch's own Linear and Conv2d",
+        "  head: it has fewer than 8 inputs or outputs",
+    ]
+    assert [name for name in model if type(converted[name]) is not type(model[name])] == ["good"]
+    with pytest.warns(UserWarning, match="found no layer"):
+        sparsify(nn.Linear(8, 8))
+
+
+@pytest.mark.parametrize(("given", "words"), [({}, "not a dict"), (nn.LazyLinear(8), "lazy")])
+def test_what_is_no_model_is_refused(given, words):
+    with pytest.raises(ValueError, match=words):
+        sparsify(given)
+
+
+def test_torchs_transformer_layer_calls_its_sparse_layers():
+    dense = pruned(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True))
+    with pytest.warns(UserWarning, match="self_attn: there is no kernel for MultiheadAttention"):
+        converted = sparsify(dense)
+    assert_like(converted, dense, torch.randn(2, 5, 16))
+
+
+def test_a_layer_stays_dense_where_that_is_faster(monkeypatch):
+    def slow(x):
+        time.sleep(0.02)
+
+    assert is_faster(abs, slow, 0) and not is_faster(slow, abs, 0)
+    monkeypatch.setattr(layers, "is_faster", lambda sparse, dense, x: len(x) < 10)
+    dense = pruned(nn.Linear(16, 16))
+    layer, x = sparsify(dense), torch.randn(30, 16)
+    x[:, 0] = torch.nan  # Only the dense kernel multiplies this by the zeros.
+    assert layer(x).isnan().all() and not layer(x[:5]).isnan().all()
+    assert "sparse for 1 of 2 input sizes" in repr(layer)
+
+
+def test_new_weights_copies_and_pickles():
+    first, second, x = pruned(nn.Linear(16, 16)), pruned(nn.Linear(16, 16)), torch.randn(5, 16)
+    with torch.inference_mode():
+        layer = sparsify(first)
+        assert_like(layer, first, x)
+    copies = [copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), sparsify(layer)]
+    layer.load_state_dict(second.state_dict())
+    assert_like(layer, second, x)
+    for one in copies:
+        assert_like(one, first, x)
+
+
+def test_what_the_kernels_cannot_do_is_left_to_torch():
+    dense, x = pruned(nn.Linear(16, 16)), torch.randn(5, 16, requires_grad=True)
+    layer, plain = sparsify(dense), x.detach()
+    torch.testing.assert_close(*(torch.autograd.grad(one(x).sum(), x) for one in (layer, dense)))
+    torch.testing.assert_close(torch.vmap(layer)(plain), dense(plain))
+    assert layer(plain[:0]).shape == (0, 16)
+    with torch.autocast("cpu"):
+        assert layer(plain).dtype == torch.bfloat16
+    for unfit in (plain[:, :8], plain.double()):
+        with pytest.raises(RuntimeError):
+            layer(unfit)
+    assert "not run yet" in repr(layer)
+
+
+def test_python_threads_may_share_a_model():
+    dense = pruned(nn.Linear(300, 300))
+    layer, batches = sparsify(dense), [torch.randn(40 + index, 300) for index in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(layer, batches))
+    torch.testing.assert_close(outputs, [dense(x) for x in batches])
