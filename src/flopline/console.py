@@ -48,18 +48,18 @@ def rough_duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float, done: float = 0.0, *, may_end_early: bool = False) -> Iterator[Advance]:
+def progress(title: str, total: float, done: float = 0.0, *, may_end_early: bool = False, as_bar: bool = True) -> Iterator[Advance]:
     """Yield `advance(amount, detail)`, which shows the share done and the time left.
 
     A terminal gets a bar that is redrawn; a log gets a line now and then. Drawing happens only inside `advance`, as a
     drawing thread would compete with the kernel being timed. If the work `may_end_early`, its total is only an upper
     bound, which may be many times the truth, so no time is forecast.
     """
-    is_terminal = sys.stderr.isatty()
-    interval = REDRAW_INTERVAL_SECONDS if is_terminal else LOG_INTERVAL_SECONDS
+    has_bar = as_bar and sys.stderr.isatty()
+    interval = REDRAW_INTERVAL_SECONDS if has_bar else LOG_INTERVAL_SECONDS
     forecast, shown = Forecast(total, done), time.monotonic()
 
-    with _bar(title) if is_terminal else _log(title) as show:
+    with _bar(title) if has_bar else _log(title) as show:
 
         def advance(amount: float, detail: str) -> None:
             nonlocal shown

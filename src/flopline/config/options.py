@@ -2,13 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-from hydra.errors import HydraException
-
+from flopline.config.grammar import parse, swept_values
 from flopline.errors import BadInput
 
 OPTION = re.compile(r"\+*(?:[^=]*\.)?options\.(\w+)=(.*)", re.DOTALL)
@@ -37,11 +33,5 @@ def split_swept_options(overrides: Sequence[str], limit: int) -> tuple[list[str]
 
 
 def _values(name: str, text: str, limit: int) -> list[Any]:
-    try:
-        override: Override = OverridesParser.create().parse_override(f"{name}={text}")
-        if not override.is_sweep_override():
-            return [override.value()]
-        texts = islice(override.sweep_string_iterator(), limit)
-        return [OverridesParser.create().parse_override(f"{name}={one}").value() for one in texts]
-    except (HydraException, ValueError, ZeroDivisionError) as error:
-        raise BadInput(f"options.{name}={text}: {str(error).splitlines()[0]}") from None
+    key = f"options.{name}"
+    return [parse(f"{key}={one}").value() for one in swept_values(key, text, limit)]

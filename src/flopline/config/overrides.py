@@ -3,26 +3,24 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from flopline.config.grammar import swept_values
+from flopline.config.yaml_files import check_yaml
 from flopline.errors import BadInput, suggest
 from flopline.families import built_in
 from flopline.operations.family import TextReader, as_path, as_text
 from flopline.planning.project import Project
 
 MAX_JOBS = 1000
-OCTAL = re.compile(r"(?<![\w.])0+[1-7][0-7]+\b")  # With one digit after its zeros, a number is the same in octal.
 
 
 @cache
@@ -45,53 +43,57 @@ def presets(conf: Path) -> dict[str, list[str]]:
     return {group.name: sorted(file.stem for file in group.glob("*.yaml")) for group in groups}
 
 
-def for_hydra(project: Project, arguments: Sequence[str]) -> list[str]:
-    """List params.yaml's overrides and then the arguments, which win.
+class Translator:
+    """Turns arguments into Hydra's overrides. It reads a project's files only once, however many jobs there are."""
 
-    Choosing a preset sets its group's params aside.
-    """
-    groups = presets(project.conf)
-    given = [_split(argument) for argument in arguments]
-    chosen = {key for key, _ in given if key in groups}
-    from_params = [(key, value) for key, value in _params(project, groups) if key.split(".")[0] not in chosen]
-    _refuse_octal_numbers(project, dict([*from_params, *given]), groups)
-    overrides = []
-    for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
-        if key.rpartition(".")[2] == "cases" and value.startswith("{"):
-            overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list.
-        elif key not in groups:
-            # Unknown keys are left to the typed settings, which know every key and not just the preset's.
-            overrides.append(f"++{key}={value}")
-        elif (name := value.strip("'\"")) in groups[key]:
-            # A group that conf/config.yaml does not list, such as that of a user's operation, must be appended.
-            overrides.append(f"{key}={name}" if key in _listed_groups(project.conf) else f"+{key}={name}")
-        else:
-            raise BadInput(f"{key}: there is no preset '{name}'; {suggest(name, groups[key])}{_sweep_hint(name)}")
-    return overrides
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._groups = presets(project.conf)
+        self._listed_groups = _listed_groups(project.conf)
+        self._checked_files: set[Path] = set()
+        self._params = list(_params(project, self._groups))
+
+    def for_hydra(self, arguments: Sequence[str]) -> list[str]:
+        """List params.yaml's overrides and then the arguments, which win.
+
+        Choosing a preset sets its group's params aside.
+        """
+        groups = self._groups
+        given = [_split(argument) for argument in arguments]
+        chosen = {key for key, _ in given if key in groups}
+        from_params = [(key, value) for key, value in self._params if key.split(".")[0] not in chosen]
+        self._check_files_in_use(dict([*from_params, *given]))
+        overrides = []
+        for key, value in from_params + [(key, _as_typed(key, value)) for key, value in given]:
+            if key.rpartition(".")[2] == "cases" and value.startswith("{"):
+                overrides.append(f"++{key}=[{value}]")  # Hydra would try to merge one case into the preset's list.
+            elif key not in groups:
+                # Unknown keys are left to the typed settings, which know every key and not just the preset's.
+                overrides.append(f"++{key}={value}")
+            elif (name := value.strip("'\"")) in groups[key]:
+                # A group that conf/config.yaml does not list, such as that of a user's operation, must be appended.
+                overrides.append(f"{key}={name}" if key in self._listed_groups else f"+{key}={name}")
+            else:
+                raise BadInput(f"{key}: there is no preset '{name}'; {suggest(name, groups[key])}{_sweep_hint(name)}")
+        return overrides
+
+    def _check_files_in_use(self, given: dict[str, str]) -> None:
+        conf, groups, chosen = self._project.conf, self._groups, self._listed_groups | given
+        files = [conf / group / f"{chosen[group]}.yaml" for group in groups if chosen.get(group) in groups[group]]
+        for file in files:
+            if file not in self._checked_files:
+                check_yaml(file)
+                self._checked_files.add(file)
 
 
 def _listed_groups(conf: Path) -> dict[str, Any]:
     """Return the groups that conf/config.yaml lists, each with its default preset."""
+    check_yaml(conf / "config.yaml")
     try:
         defaults = yaml.safe_load((conf / "config.yaml").read_bytes())["defaults"]
+        return {group: preset for entry in defaults if isinstance(entry, dict) for group, preset in entry.items()}
     except (yaml.YAMLError, TypeError, KeyError):
         return {}  # Hydra reports what is wrong with the file.
-    return {group: preset for entry in defaults if isinstance(entry, dict) for group, preset in entry.items()}
-
-
-def _refuse_octal_numbers(project: Project, given: dict[str, str], groups: dict[str, list[str]]) -> None:
-    """Refuse a number such as 0512 in the YAML files that are in use, because YAML reads it as octal, here as 330."""
-    chosen = _listed_groups(project.conf) | given
-    files = [project.conf / group / f"{chosen[group]}.yaml" for group in groups if chosen.get(group) in groups[group]]
-    for file in filter(None, [project.params, project.conf / "config.yaml", *files]):
-        text = file.read_text(encoding="utf-8", errors="replace")
-        with suppress(yaml.YAMLError):  # Loading the file reports what is wrong with it.
-            for token in yaml.scan(text) if OCTAL.search(text) else ():
-                if isinstance(token, yaml.ScalarToken) and token.plain and OCTAL.fullmatch(token.value):
-                    raise BadInput(
-                        f"{file}, line {token.start_mark.line + 1}: YAML reads {token.value} as the octal number "
-                        f"{int(token.value, 8)}; write {int(token.value)}, or put it in quotes if it is text"
-                    )
 
 
 def _sweep_hint(value: str) -> str:
@@ -128,22 +130,25 @@ def _literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def with_literal_names(config: DictConfig) -> DictConfig:
-    """Keep the names of cases as they were typed. Results are shared, so ${oc.env:HOME} must not be expanded there."""
-    sections = OmegaConf.to_container(config)
-    assert isinstance(sections, dict)
+def literal_names(sections: dict[Any, Any]) -> dict[str, str]:
+    """Return the keys of the cases' names that OmegaConf would expand, each with a value that it would not.
+
+    Results are shared, so ${oc.env:HOME} must stay as it was typed.
+    """
+    escaped = {}
     for prefix, section in [("", sections), *((f"{key!s}.", value) for key, value in sections.items())]:
         cases = section.get("cases") if isinstance(section, dict) else None
         by_key = {f"cases.{i}": case for i, case in enumerate(cases)} if isinstance(cases, list) else {"cases": cases}
         for key, case in by_key.items():
             if isinstance(case, dict) and "${" in str(case.get("name")):
-                OmegaConf.update(config, f"{prefix}{key}.name", _literal(str(case["name"])))
-    return config
+                escaped[f"{prefix}{key}.name"] = _literal(str(case["name"]))
+    return escaped
 
 
 def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
     if not project.params:
         return
+    check_yaml(project.params)
     try:
         params = OmegaConf.to_container(OmegaConf.load(project.params))
     except (yaml.YAMLError, OmegaConfBaseException, UnicodeError, OSError) as error:
@@ -198,15 +203,7 @@ def _choices(key: str, value: str) -> list[str]:
             key == "out" or "://" in value or value[:1] in "'\"[" or Path(text_keys()[key](value, Path.cwd())).exists()
         )
         return [f"{key}={part}" for part in ([value] if whole else value.split(","))]
-    try:
-        override = OverridesParser.create().parse_override(f"{key}={value}")
-        if not override.is_sweep_override():
-            return [f"{key}={value}"]
-        choices = []
-        for choice in override.sweep_string_iterator():
-            choices.append(f"{key}={choice}")
-            if len(choices) > MAX_JOBS:
-                raise BadInput(f"{key}={value}: a multirun may have at most {MAX_JOBS:,} jobs; use a sweep preset")
-    except HydraException as error:
-        raise BadInput(f"{key}={value}: {str(error).splitlines()[0]}") from None
-    return choices
+    choices = swept_values(key, value, limit=MAX_JOBS + 1)
+    if len(choices) > MAX_JOBS:
+        raise BadInput(f"{key}={value}: a multirun may have at most {MAX_JOBS:,} jobs; use a sweep preset")
+    return [f"{key}={choice}" for choice in choices]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ class CustomFamily(Family):
             declared = declared_by(problem.load().operation)
             planned = settings.plan_cases(declared)
         else:
-            problem, declared, planned = self._inspect(problem, settings, context)
+            question = ("operation", self.path, digest, settings.cases, settings.dtype)
+            problem, declared, planned = context.memo.get(question, partial(self._inspect, problem, settings, context))
         completed = settings.on(context.hardware.kind).model_copy(update={"planned": tuple(planned)})
         depends_on = {"family": context.sources.digest([problem.module]), "operation": digest}
         origin = Origin(operation=self.path, operation_source=digest)

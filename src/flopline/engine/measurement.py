@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from flopline.engine.reasons import one_line
 from flopline.errors import CannotBeChecked, Unsupported, WrongOutput
 from flopline.results.record import Status
 from flopline.sources import PACKAGE
-
-MAX_REASON = 600  # A longer message is cut off at this many characters.
 
 # For each pair of operands and output that has passed its check, by their hash: the two errors and the limit.
 Verified = dict[str, list[float]]
@@ -65,11 +64,6 @@ def is_out_of_memory(error: BaseException, messages: Sequence[str]) -> bool:
     # torch's class is recognised by its name, so that this module needs no torch.
     is_known_class = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
     return is_known_class or any(words in str(error) for words in messages)
-
-
-def one_line(error: BaseException) -> str:
-    # A lone surrogate could not be read back from a file of results.
-    return " ".join(str(error).split())[:MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 def describe_error(error: BaseException) -> str:

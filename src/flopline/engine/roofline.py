@@ -1,7 +1,5 @@
 """A device's ceilings, which are measured once for a machine and a thread count, and a result's share of them."""
 
-import json
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -27,9 +25,8 @@ def ceilings_file(job: Job) -> Path:
 
 
 def stored_ceilings(job: Job) -> Ceilings | None:
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        return Ceilings(**json.loads(ceilings_file(job).read_text()))
-    return None
+    fields = storage.read_cached(ceilings_file(job))
+    return Ceilings(**fields) if fields else None
 
 
 def measure_ceilings(candidate: Candidate, servers: Servers) -> None:
@@ -48,7 +45,7 @@ def measure_ceilings(candidate: Candidate, servers: Servers) -> None:
         )
     elif found:
         known = stored_ceilings(job)
-        storage.write_json(ceilings_file(job), asdict(found.best_of(known) if known else found))
+        storage.write_cached(ceilings_file(job), asdict(found.best_of(known) if known else found))
 
 
 def roofline(job: Job, arithmetic: str, flops: int, moved: int, seconds: float, ceilings: Ceilings) -> Roofline | None:

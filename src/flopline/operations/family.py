@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from flopline.devices.hardware import Hardware
 from flopline.errors import BadInput, suggest
+from flopline.memo import Memo
 from flopline.operations.base import FamilySettings
 from flopline.operations.code import Code
 from flopline.results.fields import Origin
@@ -41,6 +42,7 @@ class Context:
     timeout: float  # The seconds allowed for any code that must run for one case.
     in_process: bool = False  # Whether the cases are only checked in this process, so that no worker may start.
     with_revision: bool = False  # Whether some kernels come from a revision, whose workers avoid the working tree.
+    memo: Memo = field(default_factory=Memo)  # The jobs of a multirun share it.
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from flopline.engine.job import Candidate, Entry, Job, Workspace
 from flopline.engine.protocol import Protocol
 from flopline.errors import BadInput
 from flopline.families import built_in
+from flopline.memo import Memo
 from flopline.operations.base import Case, FamilySettings, select_cases
 from flopline.operations.family import Context, Family, Kernel
 from flopline.planning import environment
@@ -118,6 +119,7 @@ class Planner:
     finds_kernels: bool = True  # `ab` finds them later for each side, as one may exist only in a revision.
     in_process: bool = False  # Whether the cases are only checked in this process.
     builder: Builder | None = None  # Without one, nothing is built, as when the cases are only listed.
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def root(self) -> Path:
@@ -126,12 +128,12 @@ class Planner:
 
     def plan(self, config: Config, section: Section, hardware: Hardware | None = None) -> Plan:
         shared, native = config.shared, section.native
-        hardware = hardware or devices.find(shared.device, config.devices)
+        hardware = hardware or self._device(config)
         # The build comes first, because the libraries that it makes are among what is hashed.
         build = self.builder.build(native.build) if self.builder else native.build
         sources = sources_for(hardware, self.sources)
         has_revision = bool(self.builder and self.builder.has_revision)
-        context = Context(hardware, sources, shared.protocol.timeout, self.in_process, has_revision)
+        context = Context(hardware, sources, shared.protocol.timeout, self.in_process, has_revision, self.memo)
         resolved = section.family.resolve(section.settings, context)
         depends_on = {"epoch": shared.epoch, **resolved.depends_on}
         if not self.in_process:
@@ -151,7 +153,10 @@ class Planner:
             origin["sources"] = list(native.sources)
         if build or native.sources:
             found_by_name = [name for name in names if name not in self.passed_kernels]
-            origin["unbuilt_sources"] = {name: self._unbuilt_digest(section, name, hardware) for name in found_by_name}
+            origin["unbuilt_sources"] = self.memo.get(
+                ("unbuilt sources", section.family.name, native, found_by_name, hardware),
+                lambda: {name: self._unbuilt_digest(section, name, hardware) for name in found_by_name},
+            )
         job = Job(
             family=resolved.name,
             problem=resolved.problem,
@@ -159,7 +164,7 @@ class Planner:
             threads=shared.threads or host.usable_cores(),
             protocol=shared.protocol,
             options=resolved.settings.options,
-            versions=environment.versions(hardware),
+            versions=self.memo.get(("versions", hardware), lambda: environment.versions(hardware)),
             environment=environment.tuning_variables(hardware),
             depends_on=depends_on,
             origin=origin,
@@ -169,6 +174,10 @@ class Planner:
             _warn_of_stale_libraries(sources, section.family.name)
         settings = resolved.settings.model_dump(mode="json", exclude_none=True)
         return Plan(job, kernels, settings, shared.only, resolved.fetch)
+
+    def _device(self, config: Config) -> Hardware:
+        name, settings = config.shared.device, config.devices
+        return self.memo.get(("device", name, settings), lambda: devices.find(name, settings))
 
     def _unbuilt_digest(self, section: Section, kernel: str, hardware: Hardware) -> str:
         """Hash a kernel's files other than libraries, so that another checkout and build of them gives the same."""

@@ -14,6 +14,7 @@ from typing import Self
 
 from flopline import storage
 from flopline.errors import BadInput
+from flopline.memo import Memo
 from flopline.sources import native
 from flopline.sources.parsing import bound_names, imported_names
 from flopline.sources.revision import KERNEL_PACKAGES, PACKAGE, Revision, is_installed
@@ -24,8 +25,8 @@ __all__ = ["LIBRARIES", "PACKAGE", "NotFound", "Sources"]
 LIBRARIES = ("torch", "numpy", "scipy", "numba")
 # The measuring code imports these modules of Flopline, but nothing in them can change a time.
 NO_EFFECT_ON_TIMES = (
-    *("console", "errors", "git", "schema", "sources", "storage", "display", "report", "results"),
-    *("engine.estimate", "engine.journal", "engine.lock"),
+    *("console", "errors", "exiting", "git", "memo", "schema", "sources", "storage", "display", "report", "results"),
+    *("engine.estimate", "engine.journal", "engine.lock", "engine.reasons"),
 )
 
 
@@ -49,6 +50,7 @@ class Sources:
         self._native_files = cache(native.native_files)
         self._ignored = tuple(f"flopline.{name}." for name in NO_EFFECT_ON_TIMES)
         self._on_accelerator = True
+        self._digests = Memo()
 
     def on(self, kind: str, other_devices: Iterable[str]) -> Self:
         """Return a view whose digests leave out the code for other kinds of device, whose packages are given."""
@@ -81,7 +83,8 @@ class Sources:
         That is what they import from their own package and from the user's code. For the user's modules it is also
         the native files around them, and the versions of the installed packages that they import.
         """
-        return self._digest({module: file for module in modules if (file := self._find_hashable(module))})
+        start = {module: file for module in modules if (file := self._find_hashable(module))}
+        return self._digests.get((list(start), self._ignored, self._on_accelerator), lambda: self._digest(start))
 
     def file_digest(self, file: Path) -> str:
         """Hash a Python file that is run by its path, as `digest` does a module. It may import the files beside it."""

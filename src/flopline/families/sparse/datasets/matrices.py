@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
 
@@ -98,8 +98,6 @@ def collection_matrices(root: Path, selection: layout.Selection) -> list[Matrix]
 
 
 def _describe(found: Mapping[str, layout.Stored]) -> list[Matrix]:
-    from flopline.families.sparse.datasets import formats
-
     @cache
     def nearest(folder: Path, name: str) -> Path | None:
         return next((above / name for above in (folder, *folder.parents) if (above / name).is_file()), None)
@@ -107,11 +105,25 @@ def _describe(found: Mapping[str, layout.Stored]) -> list[Matrix]:
     widths = cache(_read_widths)
     matrices = []
     for name, stored in found.items():
-        pattern, path = formats.read(stored), stored.path
+        sizes, path = _sizes(stored, _version(stored)), stored.path
         width = widths(nearest(path.parent, layout.WIDTHS)).get(path.stem)
         generated = nearest(path.parent, layout.GENERATED_MARK) is not None
-        matrices.append(Matrix(name, stored, pattern.rows, pattern.cols, len(pattern.columns), width, generated))
+        matrices.append(Matrix(name, stored, *sizes, width, generated))
     return matrices
+
+
+def _version(stored: layout.Stored) -> tuple[int, int]:
+    """Tell one state of a file from another, so that the jobs of a multirun need not each read it."""
+    stat = stored.path.stat()
+    return stat.st_size, stat.st_ctime_ns
+
+
+@lru_cache(maxsize=MAX_MATRICES)
+def _sizes(stored: layout.Stored, version: object) -> tuple[int, int, int]:
+    from flopline.families.sparse.datasets import formats
+
+    pattern = formats.read(stored)
+    return pattern.rows, pattern.cols, len(pattern.columns)
 
 
 def _read_widths(file: Path | None) -> dict[str, int]:
@@ -127,6 +139,11 @@ def _read_widths(file: Path | None) -> dict[str, int]:
 
 def count_products(left: Matrix, right: Matrix | None) -> int:
     """Count the scalar products in left @ right, or in left @ left.T if `right` is None."""
+    return _count_products(left, right, (_version(left.stored), _version((right or left).stored)))
+
+
+@lru_cache(maxsize=MAX_MATRICES)
+def _count_products(left: Matrix, right: Matrix | None, versions: object) -> int:
     import numpy as np
 
     from flopline.families.sparse.datasets import formats
