@@ -5,10 +5,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from support import Flopline
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=400, phases=[Phase.explicit, Phase.generate]
+)  # --hypothesis-profile long
 settings.load_profile("quick")
 
 

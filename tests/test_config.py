@@ -57,6 +57,7 @@ def test_every_preset_is_valid(tmp_path):
         ["gemm.cases=[{m:64,k:128,n:32}]"],
         ["gemm.cases={m: 64, k: 128, n: 32}", "gemm.dtype=fp32"],
         ["gemm.cases=[64x128x32,64X128X32]", "+gemm.kernels=torch"],
+        ["gemm.cases=64\u00d7128\u00d732"],
         ["gemm=shape", "gemm.m=64", "gemm.k=128", "gemm.n=32"],
         ["gemm.cases=[64x128x32,8x8x8]", "only=64*32"],
     ],
@@ -85,6 +86,9 @@ def test_ways_to_write_one_shape(flopline, overrides):
         ("family=gemm gemm.cases=[{m:1", ["cannot read the override"]),
         ("family=gemm gemm.cases=[m:64] gemm.cases=[k:128] gemm.cases=[n:32]", ["shell", "quote"]),
         ("family=gemm gemm.cases={m:1,k:1,n:1,batch:2,form:mm}", ["takes no batch"]),
+        ("family=gemm gemm.m=range(1,9,0) --multirun", ["range(1,9,0)", "must not be 0"]),
+        ("family=gemm gemm.m=interval(1,9) --multirun", ["must list its values"]),
+        ("family=gemm options.style=caf\u00e9", ["the character '\u00e9' needs quotes"]),
         ("family=gemm gemm.m=4", ["gemm.k"]),
         ("family=gemm gemm=rows gemm.sweeps.rows.stop=2000000000", ["more than 100,000 cases"]),
         ("family=gemm gemm=shape gemm.m=range(1,999999999) --multirun", ["1,000 jobs"]),
@@ -170,6 +174,9 @@ def test_the_command_line_wins_and_a_preset_sets_params_aside(flopline, params):
         ("gemm: [", "not valid YAML"),
         ("epoch: 1\nepoch: 2", "duplicate"),
         ("- a", "keys"),
+        ("gemm: &a {options: {x: *a}}", "params.yaml, line 1: *a is used inside &a"),
+        ("epoch: 0\n<<<<<<< HEAD\nthreads: 1", "params.yaml, line 2: Git has left a merge conflict"),
+        ("gemm: {sweeps: {my sweep: {m: 1}}}", "the key gemm.sweeps.my sweep.m has the character ' '"),
     ],
 )
 def test_bad_params_are_named(flopline, params, text, words):

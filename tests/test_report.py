@@ -272,6 +272,25 @@ def test_accelerators_and_a_simulator(visit):
     assert (column(page, "quantisation loss (%)"), column(page, "check error")) == (["3.8"], ["3.9e-3"])
 
 
+def test_a_gpus_result_shows_its_launch_and_its_host_time(visit):
+    results = [
+        replace(
+            gemm(n, 2 * 256 * 256 * n / 1e4, peak_gflops=1e5, **GPU),
+            protocol={"timer": "cuda_events", "cache": "cold", "launch": launch},
+            details={"host_seconds": host_seconds, "host_bound": host_seconds > 1e-5},
+        )
+        for n, launch, host_seconds in [(64, "graph", 4e-6), (128, "stream", 3.5e-5)]
+    ]
+    page = visit(results)
+    assert column(page, "launch") == ["graph", "stream"]
+    assert column(page, "host time") == ["4 us", "35 us"]
+    assert page.locator("#table [data-term]", has_text="host-bound").count() == 1
+    page.locator(".plot svg").first.focus()
+    page.keyboard.press("End")
+    assert tooltip_facts(page).items() >= {"launch": "stream", "host time": "35 us"}.items()
+    assert not page.evaluate(CUT_OFF, DESKTOP["viewport"]["width"])
+
+
 def test_mhc_is_held_against_its_best_rival(visit):
     times = {"torch": 146e-3, "compiled": 2e-3, "fused": 1e-3}
     page = visit([measured(seconds, family="mhc", kernel=kernel) for kernel, seconds in times.items()])

@@ -48,7 +48,9 @@ def rough_duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: float, done: float = 0.0, *, may_end_early: bool = False, as_bar: bool = True) -> Iterator[Advance]:
+def progress(
+    title: str, total: float, done: float = 0.0, *, may_end_early: bool = False, as_bar: bool = True
+) -> Iterator[Advance]:
     """Yield `advance(amount, detail)`, which shows the share done and the time left.
 
     A terminal gets a bar that is redrawn; a log gets a line now and then. Drawing happens only inside `advance`, as a

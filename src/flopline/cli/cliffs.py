@@ -15,6 +15,7 @@ from flopline.families.gemm import sweeps
 from flopline.operations.base import MAX_CASES
 from flopline.planning.project import Project
 from flopline.report import trouble
+from flopline.report.by_family import check_cases
 from flopline.results import stored
 from flopline.results.record import Result
 from flopline.workloads import columns, table
@@ -29,6 +30,7 @@ def main(arguments: Namespace) -> int:
         results = list(_published(Path(given)))
     else:
         results = stored.load(given, Project.around(Path.cwd()).root).results
+        check_cases(results)
     if not (curves := sweeps.gemm_curves(results)):
         raise BadInput(f"{given or 'the workspace'} holds no sweep: three gemm shapes or more that differ in one size")
     points = {id(result): result for curve in curves for _, result in curve.points}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from flopline import console, git
+from flopline import console, git, storage
 from flopline.custom.family import names_an_operation
 from flopline.errors import BadInput, suggest
 from flopline.families import built_in
@@ -35,8 +35,7 @@ def main(arguments: Namespace) -> int:
     _refuse_obstacles(folder, list(wanted), differing)
     missing = {name: content for name, content in wanted.items() if not (folder / name).exists()}
     for name, content in missing.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        storage.write_text(folder / name, content.decode())
     if not git.top(folder) or git.ignores(folder, "dvc.yaml"):  # DVC refuses a pipeline that Git ignores.
         git.run(folder, "init", "--quiet")
     kept = f" Kept as they were: {', '.join(differing)}." if differing else ""

@@ -8,6 +8,7 @@ from flopline.api.folders import locked
 from flopline.errors import BadInput
 from flopline.planning.project import Project
 from flopline.report import metrics
+from flopline.report.by_family import check_cases
 from flopline.results import stored
 from flopline.results.record import Result, write_results
 
@@ -35,5 +36,6 @@ def main(arguments: Namespace) -> int:
 def _into_metrics(project: Project, results: list[Result]) -> None:
     if not project.is_pipeline:
         raise BadInput("--metrics: this folder is not in a benchmark repository; `flopline init` makes one")
+    check_cases(results)
     with locked(project.metrics):
         metrics.add(project.metrics, results)

@@ -1,5 +1,6 @@
 """Reading one override in Hydra's grammar. Whatever is wrong with it becomes a message that quotes it."""
 
+import re
 from functools import lru_cache
 from itertools import islice
 
@@ -10,6 +11,9 @@ from hydra.errors import HydraException
 from flopline.errors import BadInput
 
 MAX_QUOTED = 200  # A message quotes at most this many characters of an override.
+NOT_IN_A_KEY = re.compile(r"[^A-Za-z0-9_.$/@-]")
+QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+NEEDS_QUOTES = re.compile(r"[^ -~\t]|[!#&;<>^`~]")
 
 
 @lru_cache(maxsize=4096)
@@ -19,8 +23,18 @@ def parse(text: str) -> Override:
     except RecursionError:
         raise _unreadable(text, "it is nested too deeply") from None
     except (HydraException, ValueError) as error:
-        raise _unreadable(text, str(error).partition("\n")[0]) from None
+        raise _unreadable(text, _plain_cause(text) or str(error).partition("\n")[0]) from None
     return override
+
+
+def _plain_cause(text: str) -> str | None:
+    """Name a character that the grammar refuses. Hydra's own message is a parser's, and often does not."""
+    key, _, value = text.lstrip("+").partition("=")
+    if found := NOT_IN_A_KEY.search(key):
+        return f"a key cannot have the character {found[0]!r}; use letters, digits, _ and -"
+    if found := NEEDS_QUOTES.search(QUOTED.sub("", value)):
+        return f"text with the character {found[0]!r} needs quotes that the shell leaves, as in \"key='text'\""
+    return None
 
 
 def swept_values(key: str, value: str, limit: int) -> list[str]:

@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flopline.config.grammar import swept_values
+from flopline.config.grammar import NOT_IN_A_KEY, swept_values
 from flopline.config.yaml_files import check_yaml
 from flopline.errors import BadInput, suggest
 from flopline.families import built_in
@@ -21,6 +21,7 @@ from flopline.operations.family import TextReader, as_path, as_text
 from flopline.planning.project import Project
 
 MAX_JOBS = 1000
+TIMES_SIGN = re.compile(r"(?<=\d) *\u00d7 *(?=\d)")  # A shape that was pasted from a paper has these.
 
 
 @cache
@@ -110,6 +111,8 @@ def _split(argument: str) -> tuple[str, str]:
             f"{argument}: the shell has expanded the braces; quote the whole override, as in "
             "'gemm.cases=[{m:64,k:128,n:32}]'"
         )
+    if key.rpartition(".")[2] == "cases":
+        value = TIMES_SIGN.sub("x", value)
     return key.removesuffix(".preset"), value
 
 
@@ -156,6 +159,8 @@ def _params(project: Project, groups: dict[str, list[str]]) -> Iterator[tuple[st
     if not isinstance(params, dict):
         raise BadInput("params.yaml must hold keys with values, such as `gemm: {preset: quick}`")
     for key, value in _leaves(params):
+        if found := NOT_IN_A_KEY.search(key):
+            raise BadInput(f"params.yaml: the key {key} has the character {found[0]!r}; use letters, digits, _ and -")
         key = key.removesuffix(".preset")
         if read := _text_reader(key):
             yield key, quoted(read(str(value), project.root))

@@ -24,6 +24,7 @@ def check_yaml(file: Path) -> None:
     try:
         for event in yaml.parse(text):
             if problem := _problem(event, open_anchors):
+                assert event.start_mark
                 raise BadInput(f"{file}, line {event.start_mark.line + 1}: {problem}")
             if isinstance(event, yaml.CollectionStartEvent):
                 open_anchors.append(event.anchor)
@@ -38,6 +39,9 @@ def check_yaml(file: Path) -> None:
 
 
 def _problem(event: yaml.Event, open_anchors: list[str | None]) -> str | None:
+    is_text = isinstance(event, yaml.ScalarEvent) and event.value
+    if not open_anchors and (is_text or isinstance(event, yaml.SequenceStartEvent)):
+        return "the file must hold keys with values, such as `threads: 1`"
     if isinstance(event, yaml.AliasEvent) and event.anchor in open_anchors:
         return f"*{event.anchor} is used inside &{event.anchor}, so it would contain itself"
     if isinstance(event, yaml.ScalarEvent) and not event.style and OCTAL.fullmatch(event.value):

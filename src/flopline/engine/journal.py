@@ -17,6 +17,10 @@ def journal_key(candidate: Candidate, case: Mapping[str, Any], paired_with: obje
     return storage.digest([candidate.digest, case, paired_with])
 
 
+def _digest(record: Mapping[str, Any]) -> str:
+    return storage.digest(json.dumps(record))
+
+
 class Journal:
     """Holds the measurements of finished rounds, and whole results that a retry keeps. Without a path, in memory."""
 
@@ -63,16 +67,19 @@ class Journal:
             self._last_line_is_whole = line.endswith("\n")
             try:
                 record = json.loads(line)
+                if record.pop("digest") != _digest(record):
+                    continue
                 measurements = {key: Measurement(**fields) for key, fields in record.get("round", {}).items()}
                 self._kept |= {key: Result(**fields) for key, fields in record.get("kept", {}).items()}
-            except (ValueError, TypeError, AttributeError):
-                continue  # A crash cut this line short, so its round is measured again.
+            except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
+                continue  # This line was cut short or damaged, so its round is measured again.
             for key, measurement in measurements.items():
                 self._rounds[key].append(measurement)
 
     def _append(self, record: Mapping[str, Any]) -> None:
         if self.path:
+            line = json.dumps({**record, "digest": _digest(record)})
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with storage.writing(self.path), self.path.open("a", encoding="utf-8") as file:
-                file.write(("" if self._last_line_is_whole else "\n") + json.dumps(record) + "\n")
+                file.write(("" if self._last_line_is_whole else "\n") + line + "\n")
             self._last_line_is_whole = True

@@ -4,8 +4,11 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from flopline.devices.hardware import Hardware
 from flopline.errors import BadInput, suggest
@@ -70,6 +73,7 @@ class Family:
     compilers: ClassVar[Mapping[str, str]] = {}  # For each kernel that loads a model, the function that saves it.
     shared_keys: ClassVar[Sequence[str]] = ()  # Top-level config keys that are moved into this family's section.
     case_keys: ClassVar[Sequence[str]] = ()  # The fields of a case that the `cases` key takes.
+    stored_case: ClassVar[type] = dict  # A TypedDict of those fields of a result's case on which the findings rely.
 
     @property
     def package(self) -> str:
@@ -107,6 +111,15 @@ class Family:
 
         return Findings(results, self.baseline)
 
+    def check_stored(self, result: Result) -> None:
+        """Refuse a result whose case the findings could not read, as may happen if its file was edited."""
+        try:
+            _validator(self.stored_case).validate_python(result.case, strict=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = f"case.{first['loc'][0]}: {first['msg']}"
+            raise BadInput(f"{result.title} ({result.kernel}) is not a result of {self.name} ({problem})") from None
+
     def arithmetic_of(self, result: Result) -> str:
         """Return the type whose ceiling a result was held against."""
         return result.details.get("arithmetic") or str(result.case.get("dtype"))
@@ -128,6 +141,11 @@ class Family:
         """Return the overrides that select a result's case again, or None if no command line can."""
         settings = self.settings_for(result, Path())
         return [f"family={self.name}", *(f"{self.name}.{key}={as_override(value)}" for key, value in settings.items())]
+
+
+@cache
+def _validator(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
 
 
 def as_path(text: str, base: Path) -> str:

@@ -20,10 +20,11 @@ def run(project: Project, stage: str) -> int:
     journal = Journal(project.journal(stage))
     copies = _copies(project, stage)
     # DVC reruns the whole stage if one plan changes. If none has, it was told to, and everything is measured again.
-    is_forced = set(copies.values()) == set(project.raw_copies(stage).glob("*"))
+    is_forced = set(copies.values()) == set(project.raw_copies(stage).glob("*.jsonl"))
+    may_reuse = not is_forced and storage.is_intact(project.raw_copies(stage))
     results: dict[str, list[Result]] = {}
     for name, plan in read_plans(project, stage).items():
-        if copies[name].exists() and not is_forced:
+        if may_reuse and copies[name].exists():
             console.say(f"{name}: unchanged")
             results[name] = read_results(copies[name])
         else:
@@ -35,6 +36,7 @@ def run(project: Project, stage: str) -> int:
     shutil.rmtree(project.raw_copies(stage), ignore_errors=True)
     for name, own in results.items():
         write_results(copies[name], own)
+    storage.seal(project.raw_copies(stage))
     journal.remove()
     return 0
 

@@ -17,8 +17,14 @@ def family_of(result: Result) -> Family:
     return built_in()[result.family]
 
 
+def check_cases(results: Sequence[Result]) -> None:
+    for result in results:
+        family_of(result).check_stored(result)
+
+
 def findings_by_family(results: Sequence[Result]) -> list[Findings]:
     """Return each family's findings. The built-in families come first, in their usual order."""
+    check_cases(results)
     groups = defaultdict(list)
     for result in results:
         groups[result.family, "operation" in result.origin].append(result)

@@ -8,6 +8,9 @@ TERMS = {
     "kernel": "One way to compute an operation. The kernels of a case get the same inputs, and take turns.",
     "round": "One measurement of a kernel in a fresh process. A result has several.",
     "time": "The time of one call: the median over the rounds.",
+    "launch": "How a GPU's call was timed: as the replay of a captured graph, or on the stream. It is mixed if the "
+    "rounds differed. Neither counts the host time.",
+    "host time": "The time for which one call keeps the processor busy before all its work is queued on the GPU.",
     "spread": "How much longer the slowest round took than the fastest. It shows how noisy the machine was.",
     "GFLOP/s": "Billions of floating-point operations a second. Only useful work counts, so zeros earn no credit.",
     "TFLOP/s": "Trillions of floating-point operations a second.",
@@ -38,6 +41,7 @@ MARKS = {
     trust.NOISY: f"The slowest round took over {1 + trust.MAX_SPREAD:g} times as long as the fastest. Measure again.",
     trust.BUSY: "Other processes held the cores during the measurement. Measure again on a quiet machine.",
     "drifting": "The time was still moving by over a tenth within a round. A longer warm-up may settle it.",
+    "host-bound": "The host time is longer than the GPU's. A loop of these calls, without a graph, waits for the host.",
     "emulated": "The hardware lacks this type, so a wider one imitates it. The errors are real, but the times say "
     "nothing about hardware that has the type.",
     "simulated": "Run in a simulator on a CPU. The output was checked, but the times are not the accelerator's.",

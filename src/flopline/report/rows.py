@@ -17,6 +17,7 @@ Cell = str | float | None
 COLUMNS = (
     *("machine", "family", "case", "kernel", "status", "marks", "time (us)", "spread (%)", "GFLOP/s", "GB/s"),
     *("speed-up (x)", "of roofline (%)", "bound", "error", "reason", "error limit", "baseline", "job"),
+    *("launch", "host time (us)"),
 )
 
 
@@ -48,6 +49,7 @@ def table_rows(results: Sequence[Result], families: Sequence[Findings]) -> Rows:
 
 def _measured(result: Result, speedup: float | None, baseline: str) -> list[Cell]:
     seconds, roofline, spread = result.seconds, result.roofline, trust.spread(result)
+    host_seconds = result.details.get("host_seconds")
     return [
         result.place,
         result.family,
@@ -67,6 +69,8 @@ def _measured(result: Result, speedup: float | None, baseline: str) -> list[Cell
         result.details.get("error_limit"),
         baseline if speedup else None,
         result.job,
+        result.protocol.get("launch"),
+        None if host_seconds is None else host_seconds * 1e6,
     ]
 
 

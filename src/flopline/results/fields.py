@@ -4,61 +4,67 @@ They are dictionaries, as in the JSON, whose keys mypy and pydantic both know. F
 because families and devices add their own.
 """
 
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
-from pydantic import ConfigDict, with_config
+from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot use the standard library's.
 
+# These bounds are far beyond any measurement. Within them, no rate or ratio overflows or divides by zero.
+Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+Amount = Annotated[float, Field(ge=0, le=1e30)]
+Count = Annotated[int, Field(ge=0, le=10**30)]
 
-@with_config(ConfigDict(extra="allow"))
+
+@with_config(ConfigDict(extra="allow", allow_inf_nan=False))
 class _Extensible(TypedDict):
     pass
 
 
 class SweepPoint(_Extensible):
     name: str
-    x: int | float
+    x: Annotated[int | float, Field(ge=-1e30, le=1e30)]
 
 
 class Latency(_Extensible):
-    p50_seconds: float
-    p99_seconds: float
-    limit_seconds: float | None
+    p50_seconds: Amount
+    p99_seconds: Amount
+    limit_seconds: Amount | None
     missed: bool
 
 
 class Roofline(_Extensible):
-    share: float
+    share: Amount
     bound: str
-    peak_flops_per_second: float
-    bytes_per_second: float
-    memory_bytes_per_second: float
+    peak_flops_per_second: Positive
+    bytes_per_second: Positive
+    memory_bytes_per_second: Positive
     source: str
-    stated_flops_per_second: NotRequired[float]
+    stated_flops_per_second: NotRequired[Positive]
 
 
 class Details(_Extensible, total=False):
     error_limit: float
     tolerance: float  # Only if the user set the error limit.
     arithmetic: str  # The type in which the products were formed, if that is not the case's.
+    quantization_error: float | None
     timed_calls: int
     checked_calls: int
     cache_resident: bool
     busy_threads: int | None
-    multiprocessors: int
+    multiprocessors: Count
     edge_values: list[str]  # The kinds of edge values on which the kernel was checked.
     waiting_share: float
     repeats: int  # How often a disturbed round was measured again.
     slow_start_seconds: float
     prepare_seconds: float
     warmup_seconds: float
-    compile_seconds: float | None
+    compile_seconds: Amount | None
     memory_growth_bytes: int
     libraries: list[str]  # The shared libraries of the repository that the kernel had loaded.
-    host_seconds: float  # On a device with streams, the time for which one call keeps the host busy.
+    host_seconds: Amount  # On a device with streams, the time for which one call keeps the host busy.
     host_bound: bool  # Whether that is longer than the result's `seconds`.
     launch_reason: str  # Why a call that should have been replayed from a graph, or timed by the device, was not.
-    workloads: dict[str, int]  # For each workload that the case is a part of, how often it calls the case.
+    workloads: dict[str, Count]  # For each workload that the case is a part of, how often it calls the case.
 
 
 class StoredProtocol(_Extensible, total=False):

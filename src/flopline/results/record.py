@@ -2,21 +2,34 @@
 
 import codecs
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from flopline import storage
 from flopline.errors import BadInput
-from flopline.results.fields import Details, Latency, Origin, Roofline, StoredProtocol, SweepPoint
+from flopline.results.fields import (
+    Amount,
+    Count,
+    Details,
+    Latency,
+    Origin,
+    Positive,
+    Roofline,
+    StoredProtocol,
+    SweepPoint,
+)
 
 FORMAT = 1
 CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
+
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 Status = Literal["ok", "unsupported", "unchecked", "out_of_memory", "wrong", "implausible", "timeout", "error"]
 FAILURES = ("wrong", "implausible", "timeout", "error")
@@ -42,6 +55,7 @@ class Identity(NamedTuple):
         return tuple(None if name in names else value for name, value in zip(self._fields, self, strict=True))
 
 
+@with_config(ConfigDict(allow_inf_nan=False))
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """What was found out about one kernel on one case. Its attributes are the fields of its JSON."""
@@ -56,9 +70,9 @@ class Result:
     kernel: str
     status: Status
     reason: str | None = None
-    seconds: float | None = None
-    flops: int
-    bytes: int
+    seconds: Positive | None = None
+    flops: Count
+    bytes: Count
     error: float | None = None
     worst_error: float | None = None
     labels: list[str] = field(default_factory=list)
@@ -68,7 +82,7 @@ class Result:
     info: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     latency: Latency | None = None
-    interval: list[float] | None = None
+    interval: Annotated[list[Amount], Field(min_length=2, max_length=2)] | None = None
     drifting: bool = False
     roofline: Roofline | None = None
     measured_at: str
@@ -77,8 +91,8 @@ class Result:
     job: str = ""
     source: str = ""
     origin: Origin = field(default_factory=Origin)
-    yardsticks: dict[str, list[float]] = field(default_factory=dict)
-    samples: list[list[float]] = field(default_factory=list)
+    yardsticks: dict[str, list[Positive]] = field(default_factory=dict)
+    samples: list[list[Amount]] = field(default_factory=list)
 
     @property
     def identity(self) -> Identity:
@@ -139,8 +153,21 @@ class Result:
 
 
 def write_results(path: Path, results: Iterable[Result]) -> None:
-    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    storage.write_lines(path, (encode(vars(result)) + "\n" for result in results))
+    storage.write_lines(path, (_encoded(result) + "\n" for result in results))
+
+
+def _encoded(result: Result) -> str:
+    try:
+        return _encode(vars(result))
+    except ValueError:
+        # JSON has no infinity. A field that must be a number is then left out, and in any other it becomes text.
+        fields = {name: None if _is_not_finite(value) else value for name, value in vars(result).items()}
+        fields["details"] = {name: value for name, value in result.details.items() if not _is_not_finite(value)}
+        return _encode(json.loads(json.dumps(fields), parse_constant=str))
+
+
+def _is_not_finite(value: object) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def read_results(path: Path) -> list[Result]:
@@ -186,6 +213,8 @@ def _parse(line: bytes) -> Result:
         raise BadInput("not a Flopline result (it is ok, but has no seconds)")
     if not all(samples and (min(samples) > 0 or median(samples) > 0) for samples in result.samples):
         raise BadInput("not a Flopline result (samples: a round has no time)")
+    if result.samples and any(len(times) != len(result.samples) for times in result.yardsticks.values()):
+        raise BadInput("not a Flopline result (yardsticks: each must have one time for each round of the samples)")
     return result
 
 
@@ -208,6 +237,10 @@ def _parse_slowly(line: bytes) -> Result:
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first["loc"] else "it is no JSON object"
     except json.JSONDecodeError as error:
         cause = f"each line must be one whole JSON object; at column {error.colno}: {error.msg}"
+    except BadInput:
+        raise
+    except ValueError:
+        cause = "a number has too many digits"
     except RecursionError:
         cause = "it is nested too deeply"
     raise BadInput(f"not a Flopline result ({cause})")

@@ -21,7 +21,7 @@ TUNABLE_SIZES = re.compile(
     r"(_ld_(?P<leading_dimensions>\d+_\d+_\d+))?(_rw_(?P<rowwise_scales>[01]))?(_bias_(?P<bias>\w+))?"
 )
 # A number before the command is its count, as `sort | uniq -c` writes it.
-BENCH_COMMAND = re.compile(r"(?:\s*(?P<count>\d+)\s+)?(?:.*?[\s/:])??hipblaslt-bench\s+(?P<flags>-.*)")
+BENCH_COMMAND = re.compile(r"(?:\s*(?P<count>\d{1,30})\s+)?(?:.*?[\s/:])??hipblaslt-bench\s+(?P<flags>-.*)")
 BENCH_FLAG = re.compile(r"(?:^|\s)--?([A-Za-z]\w*)(?:[\s=]+(?!--?[A-Za-z])(\S+))?")
 BENCH_SHORT_FLAGS = {
     **{f"size{side}": side for side in "mnk"},
@@ -89,7 +89,7 @@ def _profile_rows(text: str, path: Path) -> Iterator[Row]:
     """Read the log of HIPBLASLT_LOG_MASK=64, which has a flat YAML mapping with a call_count on each line."""
     for number, line in _lines(text):
         if entry := PROFILE_ENTRY.match(line):
-            row = Row(path, number, dict(re.findall(r"(\w+): *([^,}\s]*)", entry[1])))
+            row = Row(path, number, dict(re.findall(r"\b(\w+): *([^,}\s]*)", entry[1])))
             if not line.endswith("}"):
                 raise row.refuse("the line is cut short")
             yield row

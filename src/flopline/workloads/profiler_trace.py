@@ -21,7 +21,7 @@ MAX_BYTES = 2**30  # This limits the uncompressed size. Reading takes about twic
 HEAD_BYTES = 2**20
 MODULE_PREFIX = "nn.Module: "  # A trace has such events only if it was recorded with_stack.
 BACKWARD_PREFIX = "autograd::engine::evaluate_function"
-DAMAGED_FILE_ERRORS = (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError)
+DAMAGED_FILE_ERRORS = (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError, OverflowError)
 
 
 class Call(NamedTuple):
@@ -61,7 +61,10 @@ def _read_version(path: Path, modified: int, size: int) -> ShapeFile:
     if not tally.gemms():
         advice = "its activities must include ProfilerActivity.CPU"
         raise BadInput(" ".join([f"{path} holds no GEMM; {advice}.", *tally.notes()]))
-    return ShapeFile([gemm.shape() for gemm in tally.gemms()], [*notes, *tally.notes()])
+    try:
+        return ShapeFile([gemm.shape() for gemm in tally.gemms()], [*notes, *tally.notes()])
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
 
 
 def _read(path: Path, limit: int) -> bytes:

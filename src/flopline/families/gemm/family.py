@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NotRequired
+
+from typing_extensions import TypedDict
 
 from flopline import console
 from flopline.display.tables import printable
@@ -10,12 +12,24 @@ from flopline.errors import BadInput
 from flopline.families.gemm.cases import Settings
 from flopline.operations.family import Context, Family, Resolved, TextReader, as_path
 from flopline.results.record import Result
+from flopline.schema import Size
 from flopline.workloads.models import spec
 from flopline.workloads.shape_file import read_shapes
 from flopline.workloads.shapes import Shape
 
 if TYPE_CHECKING:
     from flopline.display.findings import Findings
+
+
+class StoredCase(TypedDict):
+    dtype: str
+    m: Size
+    k: Size
+    n: Size
+    batch: NotRequired[Size]
+    form: NotRequired[str]
+    layout: NotRequired[str]
+    fill: NotRequired[str]
 
 
 class Gemm(Family):
@@ -27,6 +41,7 @@ class Gemm(Family):
         "numpy": "kernels.numpy_matmul",
     }
     case_keys = ("m", "k", "n", "batch", "form", "layout", "fill")
+    stored_case = StoredCase
 
     def text_keys(self) -> Mapping[str, TextReader]:
         return {"gemm.file": as_path, "gemm.model.config": _as_path_or_hub_name}

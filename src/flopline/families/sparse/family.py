@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from typing_extensions import TypedDict
+
 from flopline import storage
 from flopline.errors import BadInput
 from flopline.families.sparse.cases import Settings
@@ -16,7 +18,7 @@ from flopline.families.sparse.datasets.source import Source
 from flopline.operations.family import Context, Family, Resolved, TextReader, as_path, as_text
 from flopline.results.fields import Origin
 from flopline.results.record import Result
-from flopline.schema import Schema
+from flopline.schema import Count, Schema, Size
 from flopline.sources import Sources
 
 if TYPE_CHECKING:
@@ -28,6 +30,16 @@ class FetchPlan(Schema):
     selection: layout.Selection
     files: str | None = None  # A digest of the source's files, if they are on disk.
     code: str  # A digest of the code that fetches.
+
+
+class StoredCase(TypedDict):
+    matrix: str
+    op: str
+    m: Size
+    k: Size
+    n: Size
+    nnz: Count
+    sparsity: float
 
 
 class Sparse(Family):
@@ -43,6 +55,7 @@ class Sparse(Family):
         "semi_structured": "kernels.semi_structured",
     }
     shared_keys = ("dataset",)
+    stored_case = StoredCase
 
     def text_keys(self) -> Mapping[str, TextReader]:
         return {"sparse.matrices": as_path, "dataset.source": _as_source, "dataset.sha256": as_text}

@@ -79,6 +79,7 @@ function resultFacts(own) {
   const worst = (title) => (first.get(title) === null ? null : Math.max(...own.map((result) => result.get(title))));
   const time = total((result) => result.get("time (us)"));
   const rate = (title) => first.get(title) && figure(total((result) => result.get(title) * result.get("time (us)")) / time);
+  const hostTime = total((result) => result.get("host time (us)"));
   const isSingle = own.length === 1;
   const limit = isSingle && first.get("error limit") ? ` (limit ${first.get("error limit").toExponential(1)})` : "";
   const share = isSingle ? first.get("of roofline (%)") : null;
@@ -86,6 +87,8 @@ function resultFacts(own) {
     ["case", isSingle ? first.get("case") : `${first.get("case")} and ${own.length - 1} more, together`],
     ["kernel", first.kernelWithOptions],
     ["time", duration(time)],
+    ["launch", [...new Set(own.map((result) => result.get("launch")))].filter(Boolean).join(", ")],
+    ["host time", hostTime && duration(hostTime)],
     ["GFLOP/s", rate("GFLOP/s")],
     ["GB/s", rate("GB/s")],
     ["of ceiling", share === null ? null : `${percent(share)}, bound by ${first.get("bound")}`],

@@ -39,6 +39,7 @@ class Result {
     if (this.#words) return this.#words;
     const { name, label } = machines.get(this.machine);
     const phrases = [name, label, this.family, this.kernel, this.get("case"), ...this.marks, ...this.statuses];
+    phrases.push(this.get("launch") ?? "");
     for (const title of fieldColumns) {
       const value = this.get(title);
       if (value !== null) phrases.push(value, `${title.slice(title.indexOf(".") + 1)}=${value}`);

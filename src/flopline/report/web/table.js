@@ -39,6 +39,8 @@ const tableColumns = [
   textColumn("case", (result) => result.get("case")),
   textColumn("kernel", (result) => result.kernelWithOptions),
   numberColumn("time", "time (us)", duration),
+  textColumn("launch", (result) => result.get("launch")),
+  numberColumn("host time", "host time (us)", duration),
   numberColumn("spread", "spread (%)", percent),
   numberColumn("GFLOP/s", "GFLOP/s", figure),
   numberColumn("GB/s", "GB/s", figure),

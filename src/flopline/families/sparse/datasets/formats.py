@@ -27,7 +27,8 @@ EMBEDDING_NAMES = re.compile(r"embed|\bw[tp]e\b|\bshared\b|relative_attention_bi
 SCALE_NAMES = re.compile(r"(^|[._])(scales?(_inv|_ub)?|zeros?(_points?)?|absmax|quant_map)(_\d+)?$")
 # These hold several values of 4 bits or fewer in each integer, in an order that depends on the method.
 PACKED_NAMES = re.compile(r"(^|[._])(qweight|weight_packed|blocks|W_q)$")
-DECIMAL_COMMA = re.compile(rb"^[^%\n,]*,", re.MULTILINE)
+# Outside its comments, Matrix Market text has only numbers, among them nan and infinity.
+NOT_A_NUMBER = re.compile(rb"^[-+.\d \teinafty]*+[^%\n]", re.MULTILINE | re.IGNORECASE)
 DAMAGED_FILE_ERRORS = (
     ValueError,
     TypeError,
@@ -96,12 +97,20 @@ def _matrix_market(stored: Stored) -> Any:
             if whole.tell() > MAX_HEADER + MAX_LINE * entries:
                 raise ValueError(f"it is far longer than its {entries:,} entries need")
     whole.write(b"\n")  # SciPy reads past the end of a last line that has no newline.
-    # SciPy would read 0,5 as 0 and go on, which loses that non-zero.
-    if comma := DECIMAL_COMMA.search(whole.getbuffer()):
-        line = whole.getvalue().count(b"\n", 0, comma.start()) + 1
-        raise ValueError(f"line {line} has a comma; Matrix Market takes a decimal point, and spaces between numbers")
+    _require_numbers(whole.getvalue())
     whole.seek(0)
     return io.mmread(whole)
+
+
+def _require_numbers(text: bytes) -> None:
+    """SciPy would read 0,5 as 0 and go on, which loses that non-zero. A zero byte makes it crash."""
+    if b"\0" in text:
+        raise ValueError("it has a zero byte, so it is damaged or is not text in UTF-8")
+    if found := NOT_A_NUMBER.search(text):
+        line = text.count(b"\n", 0, found.start()) + 1
+        character = text[found.end() - 1 : found.end() + 3].decode(errors="replace")[0]
+        what = "a comma" if character == "," else repr(character)
+        raise ValueError(f"line {line} has {what}; Matrix Market takes a decimal point, and spaces between numbers")
 
 
 def _npz(stored: Stored) -> Any:
