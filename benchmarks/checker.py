@@ -50,9 +50,9 @@ def shapes(count, sides):
 
 SIDES = [1, 7, 32, 100, 256, 384, 640]
 HONEST = {
-    "gemm": ["family=gemm", "kernels=[torch,numpy]", listed("cases", shapes(80, SIDES))],
-    "16-bit": ["family=gemm", "kernels=torch", "dtype=[bfloat16,float16]", listed("cases", shapes(35, SIDES[:5]))],
-    "sparse": ["family=sparse"],
+    "gemm": ["family=gemm", "kernels=[torch,numpy]", listed("cases", shapes(150, SIDES))],
+    "16-bit": ["family=gemm", "kernels=torch", "dtype=[bfloat16,float16]", listed("cases", shapes(60, SIDES[:5]))],
+    "sparse": ["family=sparse", "sparse.sparsities=[0.7,0.95]"],
     "mhc": ["family=mhc", "kernels=[torch,fused]"],
     "fp8": ["family=fp8"],
     "chain": ["family=chain", "kernels=eager"],

@@ -7,11 +7,13 @@ import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import result
 
 from flopline.devices import cores
+from flopline.devices.cpu import contention
 from flopline.engine.disturbance import BUSY_VARIABLE, is_busy
 from flopline.errors import BadInput
 from flopline.report import metrics
@@ -45,6 +47,20 @@ def test_a_run_on_a_busy_machine_repeats_its_rounds_warns_and_keeps_no_ceilings(
     assert (outcome.status, busy["labels"], busy["details"]["repeats"]) == (0, ["busy"], 2)
     assert "marked busy" in outcome.stderr and "ceilings are not kept" in outcome.stderr
     assert not list(tmp_path.glob("cache/ceilings/*"))
+
+
+@pytest.mark.parametrize(("stolen", "elapsed", "share"), [(0.0, 1, 0.0), (0.5, 1, 0.5), (1.0, 2, 0.5)])
+def test_time_that_the_hypervisor_steals_counts_as_far_as_it_fell_into_ones_own_turns(
+    monkeypatch, stolen, elapsed, share
+):
+    now = {"stolen": 0.0, "ran": 0.0, "clock": 0.0}
+    clocks = SimpleNamespace(process_time=lambda: now["ran"], monotonic=lambda: now["clock"])
+    monkeypatch.setattr(contention, "time", clocks)
+    monkeypatch.setattr(contention, "_waited_seconds", lambda: 0.0)
+    monkeypatch.setattr(contention, "_stolen_seconds", lambda: now["stolen"])
+    meter = contention.WaitingMeter(1)
+    now.update(stolen=stolen, ran=1 - share, clock=elapsed)
+    assert meter(1.0) == pytest.approx(share)
 
 
 @pytest.mark.parametrize("text", ["much", "0", "20", "nan"])

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+from flopline.devices import cores
 from flopline.engine import compiling, memory
 from flopline.engine.disturbance import is_busy
 from flopline.engine.job import Entry
@@ -77,7 +78,9 @@ class Round:
     def _take_turns(self, rivals: list[Rival], protocol: Protocol, paired: bool) -> None:
         compile_seconds = {rival: self._begin(rival) for rival in rivals}
         if paired:
-            _paired_turns(rivals, protocol)
+            # Handing over on the workers' own core spares waking an idle one, which is slow in a virtual machine.
+            with cores.visiting(rivals[0].worker.cpus[:1]):
+                _paired_turns(rivals, protocol)
         else:
             rivals = self._long_turns(rivals, protocol)
         for rival in rivals:
