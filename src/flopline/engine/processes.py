@@ -27,6 +27,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 SHUTDOWN_SECONDS = 1.0
+STOP_SECONDS = 0.005  # The longest wait for a worker to stop.
+STOP_POLL_SECONDS = 5e-5
 POLL_SECONDS = 0.5  # While it waits for a step, the session looks this often whether the worker still lives.
 START = (
     "import json, sys; before, after = json.loads(sys.argv[1]); "
@@ -143,7 +145,7 @@ class WorkerProcess:
                 reason = f"stopped in its `{getattr(step, '__name__', step)}` step"
                 raise StepFailed(Measurement(status="timeout", reason=reason))
             answer: Any = self.connection.recv()
-            self._signal(signal.SIGSTOP)
+            self._stop()
         except (EOFError, ConnectionError):
             code = self.end()
             if code in (-signal.SIGTERM, -signal.SIGKILL):
@@ -189,6 +191,21 @@ class WorkerProcess:
         code = self.server.end(self)
         self.connection.close()
         return code
+
+    def _stop(self) -> None:
+        """Stop the worker, and if it has several threads, wait until that has happened.
+
+        Its threads stop only once one of them has had a core to take the signal. If the next worker got there first,
+        they would go on spinning, and hold up that worker's threads for milliseconds.
+        """
+        self._signal(signal.SIGSTOP)
+        deadline = time.monotonic() + STOP_SECONDS
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            while process.num_threads() > 1 and process.status() != psutil.STATUS_STOPPED:
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(STOP_POLL_SECONDS)
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
