@@ -9,7 +9,9 @@ import shutil
 from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
+import hydra
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -239,6 +241,14 @@ def test_the_jobs_of_a_multirun_get_what_each_would_get_alone(folder, arguments)
     for job, together in list(zip(jobs, map(composer.compose, jobs), strict=True))[1::2]:
         alone = compose(Project(folder), job)
         assert (together.shared, together.chosen.settings) == (alone.shared, alone.chosen.settings)
+
+
+def test_jobs_that_differ_in_plain_values_are_composed_once(folder):
+    composer = Composer(Project(folder))
+    jobs = overrides.sweep(["family=gemm", "gemm=shape", "gemm.m=range(1,21)"])
+    with patch("flopline.config.compose.hydra_compose", wraps=hydra.compose) as hydra_compose:
+        assert [composer.compose(job).chosen.settings.m for job in jobs] == list(range(1, 21))
+    assert hydra_compose.call_count == 1
 
 
 def recorded(family):

@@ -59,7 +59,9 @@ class Composer:
 def _plain_values(overrides: list[str]) -> list[str]:
     """Return the overrides whose value replaces whatever its key had, and which no other override builds on."""
     parsed = {text: parse(text) for text in overrides}
-    keys = {override.key_or_group for override in parsed.values()}
+    keys = {
+        override.key_or_group for override in parsed.values() if override.is_force_add()
+    }  # The rest choose presets.
 
     def is_plain(text: str) -> bool:
         override, key = parsed[text], parsed[text].key_or_group
