@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import sys
@@ -6,13 +7,19 @@ from pathlib import Path
 
 import pytest
 from hypothesis import Phase, settings
-from support import Flopline
+from support import REPOSITORY, Flopline
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=400, phases=[Phase.explicit, Phase.generate]
 )  # --hypothesis-profile long
 settings.load_profile("quick")
+
+
+def pytest_sessionstart(session):
+    """Spare hundreds of subprocesses compiling Flopline, as each would where PYTHONDONTWRITEBYTECODE is set."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(REPOSITORY / "src", quiet=1)
 
 
 @pytest.fixture(scope="session", autouse=True)

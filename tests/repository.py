@@ -28,7 +28,7 @@ class Repository:
     @classmethod
     def create(cls, root):
         for name in ("conf", "stages", "src"):
-            shutil.copytree(REPOSITORY / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(REPOSITORY / name, root / name)
         (root / ".dvc").mkdir()
         for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
             shutil.copy(REPOSITORY / name, root / name)

@@ -19,7 +19,7 @@ def run(project: Project) -> int:
     stamp = stamps.read(project.stamp("plan"))
     if stamp and stamp["state"] == _state(project, stamp["device"], map(Path, stamp["read"])):
         return 0
-    from flopline.pipeline.stage_plans import plan_stages  # Importing Hydra takes most of this stage's time.
+    from flopline.pipeline.stage_plans import plan_stages  # Its imports take most of this stage's time.
 
     planned = plan_stages(project, builds=True)
     for stage, plan in planned.by_stage.items():

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from flopline import console
-from flopline.config.compose import compose
 from flopline.errors import BadInput
 from flopline.families import DEFAULT_FAMILIES, built_in
 from flopline.planning.building import Builder
@@ -35,6 +34,8 @@ class StagePlans:
 
 
 def plan_stages(project: Project, overrides: Sequence[str] = (), *, builds: bool = False) -> StagePlans:
+    from flopline.config.compose import compose  # The stages that only read a plan need not wait for Hydra.
+
     config = compose(project, overrides)
     shared = config.shared
     for key in ("family", "out", "shard"):

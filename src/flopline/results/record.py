@@ -11,6 +11,7 @@ from statistics import median
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic_core import to_json
 
 from flopline import storage
 from flopline.errors import BadInput
@@ -157,12 +158,19 @@ def write_results(path: Path, results: Iterable[Result]) -> None:
 
 
 def _encoded(result: Result) -> str:
+    fields = vars(result).copy()
+    # Most of a line is its samples, and pydantic writes numbers several times as quickly as the json module.
+    samples = to_json(fields.pop("samples")).decode()
+    return f'{_encoded_fields(fields).removesuffix("}")}, "samples": {samples}}}'
+
+
+def _encoded_fields(fields: dict[str, Any]) -> str:
     try:
-        return _encode(vars(result))
+        return _encode(fields)
     except ValueError:
         # JSON has no infinity. A field that must be a number is then left out, and in any other it becomes text.
-        fields = {name: None if _is_not_finite(value) else value for name, value in vars(result).items()}
-        fields["details"] = {name: value for name, value in result.details.items() if not _is_not_finite(value)}
+        fields = {name: None if _is_not_finite(value) else value for name, value in fields.items()}
+        fields["details"] = {name: value for name, value in fields["details"].items() if not _is_not_finite(value)}
         return _encode(json.loads(json.dumps(fields), parse_constant=str))
 
 
