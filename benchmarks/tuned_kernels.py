@@ -1,20 +1,31 @@
 """The tuned CPU kernels against their rivals, as ratios within one run in which the kernels take turns.
 
-    python benchmarks/tuned_kernels.py DLMC [spmm] [dense] [spgemm] [mhc] [peak]
+    python benchmarks/tuned_kernels.py DLMC [PART ...] [--threads N] [--set KEY=VALUE ...]
 
-DLMC is a folder or an archive of the collection, or of a part of it. Run nothing else meanwhile.
+DLMC is a folder that holds the collection, or a part of it. Run nothing else meanwhile. By default every part runs, on
+one thread and on all. To measure AVX2 on a CPU that has AVX-512, set these variables:
+
+    NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+f16c
+    ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from harness import run
+from harness import REPOSITORY, run
 
+from flopline.devices import host
+from flopline.families.sparse.datasets import layout, smtx
+from flopline.kernels import simd
+
+TWO_LAYERS = "sparse.layers=[bottleneck_1_block_group4_1_1,bottleneck_3_block_group4_1_1]"  # 512x2048 and 2048x512
 ONE_OPERATOR = """
 import torch
 
@@ -53,75 +64,179 @@ int main() {
 """
 
 
-def measure(folder, threads, *overrides):
-    """For each case, its results by kernel."""
-    command = [sys.executable, "-m", "flopline", "run", "--json", "device=cpu", f"threads={threads}", *overrides]
-    cases = defaultdict(dict)
-    for result in run(command, folder, {**os.environ, "FLOPLINE_CACHE": str(folder / "cache")}).json:
-        cases[result["name"]][result["kernel"]] = result
-    return list(cases.values())
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    dlmc: Path
+    threads: int
+    overrides: list[str]
+
+    def measure(self, *overrides):
+        """For each case, its results by kernel. A result that fails its check ends the script."""
+        command = [sys.executable, "-m", "flopline", "run", "--json", "device=cpu", f"threads={self.threads}"]
+        environment = {"FLOPLINE_CACHE": str(self.folder / "cache"), **os.environ}
+        results = run([*command, *overrides, *self.overrides], self.folder, environment).json
+        if busy := sum("busy" in result["labels"] for result in results):
+            print(f"  {busy} of the next {len(results)} times were taken on a busy machine")
+        cases = defaultdict(dict)
+        for result in results:
+            cases[result["name"]][result["kernel"]] = result
+        return list(cases.values())
+
+    def sparse(self, kernels, *overrides):
+        chosen = f"sparse.kernels=[{','.join(kernels)}]"
+        return self.measure("family=sparse", f"dataset.source={self.dlmc}", chosen, *overrides)
 
 
 def gain(case, ours, *rivals):
     return min(case[rival]["seconds"] for rival in rivals) / case[ours]["seconds"]
 
 
-def spmm(folder, threads, source):
-    kernels = "sparse.kernels=[torch_csr,scipy,tiled]"
-    cases = measure(folder, threads, "family=sparse", "sparse=layers", source, kernels)
-    gains = {c["tiled"]["name"]: gain(c, "tiled", "torch_csr", "scipy") for c in cases if c["tiled"]["case"]["n"] >= 49}
-    worst = min(gains, key=gains.get)
-    print(f"  sparse@dense, {len(gains)} matrices: {geometric_mean(gains.values()):.2f}x the faster library (target 3)")
-    print(f"    least {gains[worst]:.2f}x (target 1), on {worst}")
+def gains_by(field, cases, *rivals):
+    """List the geometric mean of the gains at each value of a case's field."""
+    gains = defaultdict(list)
+    for case in cases:
+        gains[round(case["tiled"]["case"][field], 2)].append(gain(case, "tiled", *rivals))
+    return ", ".join(f"{geometric_mean(each):.2f}x at {value}" for value, each in sorted(gains.items()))
 
 
-def dense(folder, threads, source):
-    layers = "sparse.layers=[bottleneck_1_block_group4_1_1,bottleneck_3_block_group4_1_1]"
-    settings = ["sparse.sparsities=[0.5,0.9]", "sparse.ops=spmm", "sparse.n=256", "sparse.kernels=[dense,tiled]"]
-    for case in measure(folder, threads, "family=sparse", source, layers, *settings, "protocol=thorough"):
-        shape = case["tiled"]["case"]
-        target = 1.2 if shape["sparsity"] < 0.7 else 5
-        name = f"{shape['m']}x{shape['k']} at {shape['sparsity']:.1f}"
-        print(f"  sparse@dense, {name}: {gain(case, 'tiled', 'dense'):.2f}x torch.mm (target {target})")
+def summarise(title, cases, libraries, targets):
+    gains = {case["tiled"]["name"]: gain(case, "tiled", *libraries) for case in cases}
+    worst, behind = min(gains, key=gains.get), [case for case in cases if gain(case, "tiled", "dense") < 1]
+    print(f"  {title}, {len(cases)} matrices (targets: {targets})")
+    print(f"    against the faster library: {geometric_mean(gains.values()):.2f}x")
+    print(f"      {gains_by('sparsity', cases, *libraries)}")
+    print(f"      least {gains[worst]:.2f}x, on {worst}")
+    print(f"    against dense: {gains_by('sparsity', cases, 'dense')}")
+    print(f"      behind at these sparsities: {sorted(round(c['tiled']['case']['sparsity'], 2) for c in behind)}")
 
 
-def spgemm(folder, threads, source):
-    settings = ["sparse=hidden", "sparse.ops=spgemm", "sparse.kernels=[torch_csr,scipy,tiled]"]
+def wider_than_a_vector(cases):
+    return [case for case in cases if case["tiled"]["case"]["n"] > 1]
+
+
+def spmm(bench):
+    libraries = ["torch_csr", "scipy"]
+    cases = wider_than_a_vector(bench.sparse(["dense", *libraries, "tiled"], "sparse=layers"))
+    summarise("sparse@dense", cases, libraries, "4x the library; dense 1.3x at 0.5 and 6x at 0.9")
+
+
+def spmv(bench):
+    libraries = ["torch_csr", "scipy"]
+    cases = bench.sparse(["dense", *libraries, "tiled"], "sparse=layers", "sparse.ops=spmv")
+    summarise("sparse@vector", cases, libraries, "1.3x the library; ahead of dense from 0.7")
+
+
+def backward(bench):
+    libraries = ["torch_csr", "torch_coo"]
+    cases = wider_than_a_vector(bench.sparse(["dense", *libraries, "tiled"], "sparse=layers", "sparse.backward=true"))
+    summarise("sparse@dense with backward", cases, libraries, "4x the library; ahead of dense from 0.7")
+
+
+def spmv_backward(bench):
+    libraries = ["torch_csr", "torch_coo"]
+    cases = bench.sparse(["dense", *libraries, "tiled"], TWO_LAYERS, "sparse.ops=spmv", "sparse.backward=true")
+    summarise("sparse@vector with backward", cases, libraries, "none")
+
+
+def narrow(bench):
+    settings = [TWO_LAYERS, "sparse.ops=spmm", "sparse.sparsities=0.9", "sparse.n=[2,4,8,16]"]
+    cases = bench.sparse(["dense", "torch_csr", "scipy", "tiled"], *settings)
+    print(f"  narrow operands at 0.9, by width, against dense: {gains_by('n', cases, 'dense')}")
+    print(f"    against the faster library: {gains_by('n', cases, 'torch_csr', 'scipy')}")
+
+
+def bfloat16(bench):
+    for op in ("spmm", "spmv"):
+        cases = bench.sparse(["dense", "tiled"], TWO_LAYERS, f"sparse.ops={op}", "sparse.n=256", "dtype=bfloat16")
+        print(f"  {op} in bfloat16, against dense bfloat16: {gains_by('sparsity', cases, 'dense')}")
+
+
+def resnet(bench):
+    (bench.folder / "pruned_resnet.py").write_text((REPOSITORY / "examples/pruned_resnet.py").read_text())
+    real, layers = write_resnet_with_real_patterns(bench.dlmc, bench.folder / "model.safetensors")
+    [case] = bench.measure(
+        "family=pruned_resnet.pruned_resnet",
+        "kernels=[reference,pruned_resnet.channels_last,pruned_resnet.sparsified]",
+        "cases=[{batch:1,side:224,sparsity:0.9,weights:model.safetensors}]",
+        "protocol.seconds=2",
+    )
+    ours = "pruned_resnet.sparsified"
+    print(f"  ResNet-50 at 0.9, {real} of {layers} layers with DLMC's patterns: {1e3 * case[ours]['seconds']:.1f} ms")
+    print(f"    {gain(case, ours, 'reference'):.2f}x its dense self (target 2.5)")
+    print(f"    {gain(case, ours, 'pruned_resnet.channels_last'):.2f}x the dense model in channels-last")
+
+
+def write_resnet_with_real_patterns(dlmc, file):
+    """Give each layer a pattern of its shape, if the collection has one. The example prunes the rest by magnitude."""
+    import torch
+    from safetensors.torch import save_file
+
+    sys.path.insert(0, str(REPOSITORY / "examples"))
+    import pruned_resnet
+
+    patterns = defaultdict(list)
+    for pattern in map(smtx.read, sorted((layout.collection_root(dlmc) / "rn50/magnitude_pruning/0.9").glob("*.smtx"))):
+        patterns[pattern.rows, pattern.cols].append(pattern)
+    model = pruned_resnet.pruned_model.__wrapped__(0, pruned_resnet.RESNET_50, None, torch.float32)
+    weights, real = pruned_resnet.weights_of(model), 0
+    for index, weight in enumerate(weights):
+        if fitting := patterns[weight.flatten(1).shape]:
+            pattern = fitting[index % len(fitting)]
+            where = (torch.from_numpy(pattern.offsets), torch.from_numpy(pattern.columns))
+            mask = torch.sparse_csr_tensor(*where, torch.ones(len(pattern.columns)), (pattern.rows, pattern.cols))
+            # The collection comes from TensorFlow, which keeps a weight's input channels last.
+            weight *= mask.to_dense().view(weight.movedim(1, -1).shape).movedim(-1, 1)
+            real += 1
+    save_file(model.state_dict(), file)
+    return real, len(weights)
+
+
+def spgemm(bench):
     by_sparsity = defaultdict(list)
-    for case in measure(folder, threads, "family=sparse", source, *settings):
+    for case in bench.sparse(["torch_csr", "scipy", "tiled"], "sparse=hidden", "sparse.ops=spgemm"):
         by_sparsity[round(case["tiled"]["case"]["sparsity"], 2)].append(gain(case, "tiled", "torch_csr", "scipy"))
     least = ", ".join(f"{min(gains):.1f}x at {sparsity}" for sparsity, gains in sorted(by_sparsity.items()))
     print(f"  sparse@sparse, the least pair against the faster library (target 3): {least}")
 
 
-def mhc(folder, threads, source):
-    (folder / "rival.py").write_text(ONE_OPERATOR)
+def mhc(bench):
+    (bench.folder / "rival.py").write_text(ONE_OPERATOR)
     settings = ["mhc.cases=[1x4x1280,2x4x1920,4x4x2560]", "mhc.kernels=[torch,rival.addcmul,fused]"]
-    cases = measure(folder, threads, "family=mhc", *settings, "protocol.seconds=0.5")
+    cases = bench.measure("family=mhc", *settings, "protocol.seconds=0.5")
     for rival, name in (("torch", "plain torch (target 3)"), ("rival.addcmul", "one torch.addcmul")):
         print(f"  mhc against {name}: " + ", ".join(f"{gain(case, 'fused', rival):.1f}x" for case in cases))
     settings = ["mhc.cases=4096x4x2560", "mhc.kernels=fused", "protocol.seconds=1", "epoch=1"]  # new ceilings
-    [case] = measure(folder, threads, "family=mhc", *settings)
+    [case] = bench.measure("family=mhc", *settings)
     place = case["fused"]["roofline"]
     print(f"  mhc, batch 4096: {place['share']:.0%} of {place['bytes_per_second'] / 1e9:.1f} GB/s (target 80%)")
 
 
-def peak(folder, threads, source):
+def peak(bench):
     from flopline.devices.cpu.loops import vector_bits
 
-    (folder / "loop.c").write_text(PLAIN_LOOP)
+    (bench.folder / "loop.c").write_text(PLAIN_LOOP)
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", f"-DBYTES={vector_bits() // 8}"]
-    subprocess.run(["gcc", *flags, "loop.c", "-o", "loop"], cwd=folder, check=True)
-    [case] = measure(folder, threads, "family=gemm", "gemm.cases=64x64x64", "gemm.kernels=torch", "epoch=2")
-    plain = float(run(["./loop"], folder, {"OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "true"}).stdout)
+    subprocess.run(["gcc", *flags, "loop.c", "-o", "loop"], cwd=bench.folder, check=True)
+    [case] = bench.measure("family=gemm", "gemm.cases=64x64x64", "gemm.kernels=torch", "epoch=2")
+    plain = float(run(["./loop"], bench.folder, {"OMP_NUM_THREADS": str(bench.threads), "OMP_PROC_BIND": "true"}).stdout)
     ours = case["torch"]["roofline"]["peak_flops_per_second"]
     print(f"  float32 peak: {ours / 1e9:.0f} GFLOP/s, {ours / plain:.2f} times a plain C loop's (target 0.9 to 1.1)")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (spmm, dense, spgemm, mhc, peak)}
+    every_part = (spmm, spmv, backward, spmv_backward, narrow, bfloat16, resnet, spgemm, mhc, peak)
+    parts = {part.__name__: part for part in every_part}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dlmc", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an override for every run")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - parts.keys():
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as scratch:
-        for count in (1, 2):
-            print(f"{count} thread(s)", flush=True)
-            for name in sys.argv[2:] or parts:
-                parts[name](Path(scratch), count, f"dataset.source={Path(sys.argv[1]).absolute()}")
+        for count in [arguments.threads] if arguments.threads else sorted({1, host.usable_cores()}):
+            print(f"{count} thread(s), with registers of {8 * simd.register_bytes()} bits", flush=True)
+            for name in arguments.parts or parts:
+                parts[name](Bench(Path(scratch), arguments.dlmc.absolute(), count, arguments.set))

@@ -64,7 +64,7 @@ def threads_on_small_inputs():
     with pytest.MonkeyPatch.context() as patch:
         for module, name in [
             (tiling, "OPERATIONS_PER_THREAD"),
-            (windows, "STEPS_PER_THREAD"),
+            (windows, "NONZEROS_PER_THREAD"),
             (spgemm, "PRODUCTS_PER_THREAD"),
             (fused_cpu, "BYTES_PER_THREAD"),
         ]:

@@ -19,7 +19,8 @@ from flopline.kernels.openmp import inlined
 WINDOW_VECTORS = 2
 # With fewer non-zeros in a step than this, the kernel in panels.py is quicker, although it takes them one at a time.
 MIN_NONZEROS_PER_STEP = 3.0
-STEPS_PER_THREAD = 2_000  # With less work than this, waking another thread costs more than it saves.
+ROW_COST = 6  # Storing the sum of a row costs as much as this many non-zeros.
+NONZEROS_PER_THREAD = 18_000  # With less work than this, waking another thread costs more than it saves.
 
 
 class Job(NamedTuple):
@@ -45,8 +46,13 @@ def prepare(matrix: Matrix, pool: int) -> tuple[Callable[[int, int], None], dict
     window = WINDOW_VECTORS * lanes
     if lanes < 8 or matrix.k < window:  # Only registers of eight or more lanes have an instruction that picks.
         return None
+    # Each thread has consecutive rows, so that no two write to the same cache lines.
+    work_before = matrix.row_offsets + ROW_COST * np.arange(matrix.m + 1)
+    threads = max(1, min(pool, int(work_before[-1]) // NONZEROS_PER_THREAD))
+    cuts = packing.balanced(np.append(work_before[:-1:lanes], work_before[-1]), threads)
+    thread_of_row = np.searchsorted(lanes * cuts, np.arange(matrix.m), "right")
     # Rows of like length share a stack. The last stack is filled up by repeating its last row.
-    rows = np.argsort(-np.diff(matrix.row_offsets), kind="stable")
+    rows = np.lexsort((-np.diff(matrix.row_offsets), thread_of_row))
     rows = np.pad(rows, (0, -matrix.m % lanes), "edge")
     most_steps = int(matrix.nnz / MIN_NONZEROS_PER_STEP)
     first_steps, starts = np.zeros(len(rows) // lanes + 1, np.int64), np.empty(most_steps, np.uint32)
@@ -55,9 +61,8 @@ def prepare(matrix: Matrix, pool: int) -> tuple[Callable[[int, int], None], dict
     if not _schedule(pattern, matrix.k, window, first_steps, starts, indices, sources):
         return None
     steps = int(first_steps[-1])
-    threads = max(1, min(pool, (steps + matrix.m) // STEPS_PER_THREAD))
     job = Job(
-        cuts=packing.balanced(first_steps + lanes * np.arange(len(first_steps)), threads),
+        cuts=cuts,
         first_steps=first_steps,
         starts=starts[:steps].copy(),
         indices=indices[:steps].copy(),
