@@ -178,7 +178,7 @@ def write_resnet_with_real_patterns(dlmc, file):
     patterns = defaultdict(list)
     for pattern in map(smtx.read, sorted((layout.collection_root(dlmc) / "rn50/magnitude_pruning/0.9").glob("*.smtx"))):
         patterns[pattern.rows, pattern.cols].append(pattern)
-    model = pruned_resnet.pruned_model.__wrapped__(0, pruned_resnet.RESNET_50, None, torch.float32)
+    model = pruned_resnet.new_pruned_model(0, pruned_resnet.RESNET_50, None, torch.float32)
     weights, real = pruned_resnet.weights_of(model), 0
     for index, weight in enumerate(weights):
         if fitting := patterns[weight.flatten(1).shape]:
@@ -219,7 +219,9 @@ def peak(bench):
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", f"-DBYTES={vector_bits() // 8}"]
     subprocess.run(["gcc", *flags, "loop.c", "-o", "loop"], cwd=bench.folder, check=True)
     [case] = bench.measure("family=gemm", "gemm.cases=64x64x64", "gemm.kernels=torch", "epoch=2")
-    plain = float(run(["./loop"], bench.folder, {"OMP_NUM_THREADS": str(bench.threads), "OMP_PROC_BIND": "true"}).stdout)
+    plain = float(
+        run(["./loop"], bench.folder, {"OMP_NUM_THREADS": str(bench.threads), "OMP_PROC_BIND": "true"}).stdout
+    )
     ours = case["torch"]["roofline"]["peak_flops_per_second"]
     print(f"  float32 peak: {ours / 1e9:.0f} GFLOP/s, {ours / plain:.2f} times a plain C loop's (target 0.9 to 1.1)")
 

@@ -7,14 +7,15 @@ flopline run family=examples.pruned_resnet.pruned_resnet 'kernels=[reference,exa
 import argparse
 import copy
 from collections import OrderedDict
-from functools import cache
 
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import flopline
 
 RESNET_50 = (3, 4, 6, 3)  # These are the numbers of blocks in the four stages.
+MODELS = {}  # The reference is called many times, and must not build its model in each.
 
 
 class Bottleneck(nn.Module):
@@ -57,8 +58,14 @@ def weights_of(model):
     return [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
 
 
-@cache
-def pruned_model(sparsity, blocks, weights, dtype):
+def pruned_model(*settings):
+    if settings not in MODELS:
+        with torch.device("cpu"):  # Flopline first tries the reference with torch's meta device as the default.
+            MODELS[settings] = new_pruned_model(*settings)
+    return MODELS[settings]
+
+
+def new_pruned_model(sparsity, blocks, weights, dtype):
     """Prune every layer by magnitude. Without a checkpoint, the weights are seeded random numbers."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -85,8 +92,15 @@ def reference(images, *, sparsity, dtype, blocks=RESNET_50, weights=None):
     return pruned_model(sparsity, blocks, weights, dtype)(images)
 
 
+def flops(*, batch, side, sparsity, blocks=RESNET_50):
+    """Only the non-zeros count, for the dense kernels too."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        resnet(blocks).eval()(torch.empty(batch, 3, side, side))
+    return (1 - sparsity) * counter.get_total_flops()
+
+
 CASE = {"batch": 1, "side": 224, "sparsity": 0.9}
-pruned_resnet = flopline.Operation(inputs, reference, cases=[CASE], name="pruned_resnet")
+pruned_resnet = flopline.Operation(inputs, reference, cases=[CASE], name="pruned_resnet", flops=flops)
 
 
 def sparsified(images, *, sparsity, dtype, blocks=RESNET_50, weights=None):
