@@ -162,9 +162,11 @@ def test_torchs_transformer_layer_calls_its_sparse_layers():
 
 def test_a_layer_stays_dense_where_that_is_faster(monkeypatch):
     def slow(x):
-        time.sleep(0.02)
+        time.sleep(0.005)
 
-    assert is_faster(abs, slow, 0) and not is_faster(slow, abs, 0)
+    delays = iter([0.02] * 5)
+    assert is_faster(lambda x: time.sleep(next(delays, 0)), slow, 0)  # Only its first calls were disturbed.
+    assert not is_faster(slow, abs, 0)
     monkeypatch.setattr(layers, "is_faster", lambda sparse, dense, x: len(x) < 10)
     dense = pruned(nn.Linear(16, 16))
     layer, x = sparsify(dense), torch.randn(30, 16)

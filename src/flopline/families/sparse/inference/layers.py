@@ -14,7 +14,8 @@ from flopline.families.sparse.tuned.matrix import Matrix
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 MAX_PLANS = 12  # Each plan holds a packed copy of the non-zeros. A linear layer needs at most 11.
 MAX_PLANNED_IMAGES = 8
-RACE_ROUNDS = 4
+MIN_ROUNDS, MAX_ROUNDS = 3, 50
+RACE_SECONDS = 0.5  # After this long, no round beyond the least number is started.
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -114,14 +115,21 @@ class SparseConv2d(SparseLayer, nn.Conv2d):
 
 
 def is_faster(sparse: Forward, dense: Forward, x: Tensor) -> bool:
-    """Time both in turns and compare their best times, which leaves out what a first call costs."""
+    """Time both in turns and compare their best times, which leaves out what a first call costs.
+
+    Other processes delay the sparse function more, as its threads meet more often. So it gets further rounds to win.
+    """
+    deadline = time.perf_counter() + RACE_SECONDS
     seconds: dict[Forward, list[float]] = {sparse: [], dense: []}
-    for _ in range(RACE_ROUNDS):
+    for rounds in range(1, MAX_ROUNDS + 1):
         for function, times in seconds.items():
             start = time.perf_counter()
             function(x)
             times.append(time.perf_counter() - start)
-    return min(seconds[sparse]) < min(seconds[dense])
+        is_ahead = min(seconds[sparse]) < min(seconds[dense])
+        if rounds >= MIN_ROUNDS and (is_ahead or time.perf_counter() > deadline):
+            break
+    return is_ahead
 
 
 def _is_plain_inference(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:

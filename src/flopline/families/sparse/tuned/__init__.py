@@ -1,1 +1,1 @@
-"""Flopline's own kernels, which show what the hardware can do: numba on the CPU, Triton on CUDA."""
+"""Flopline's own sparse kernels for the CPU, in numba."""
