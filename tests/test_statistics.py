@@ -9,26 +9,33 @@ import pytest
 from support import result
 
 from flopline.engine import paired_statistics
+from flopline.engine.paired_statistics import Pair, pair_from_turns
 from flopline.results import drift
 
 LOOKS = paired_statistics.looks(60)
 
 
-def paired(random, shift, noise=0.015, threshold=0.03, cases=20, outliers=0.03):
-    ratios = math.log(1 + shift) + noise * random.standard_normal(60)
+def paired(random, shift, noise=0.015, threshold=0.03, cases=20, outliers=0.03, in_turns=(0.0,), is_known=True):
+    """`noise` is between processes. Each pair also has one of the noises `in_turns`, which its turns may show."""
+    own = random.choice(in_turns, 60)
+    ratios = math.log(1 + shift) + np.hypot(noise, own) * random.standard_normal(60)
     ratios += 0.1 * random.standard_normal(60) * (random.random(60) < outliers)
+    pairs = list(map(Pair, ratios.tolist(), (own**2).tolist() if is_known else [0.0] * 60))
     for count in LOOKS:
-        word, interval = paired_statistics.judge(ratios[:count].tolist(), threshold, cases, len(LOOKS))
+        word, interval = paired_statistics.judge(pairs[:count], threshold, cases, LOOKS)
         if word != "unclear":
             break
     assert interval.low <= interval.ratio <= interval.high
     return word, count
 
 
-def test_repeated_looks_at_many_cases_keep_the_false_alarm_rate():
+@pytest.mark.parametrize(("noise", "in_turns"), [(0.015, [0.0]), (0.0, [0.005, 0.04]), (0.05, [0.005, 0.02])])
+def test_repeated_looks_at_many_cases_keep_the_false_alarm_rate(noise, in_turns):
     # With no threshold, every case is looked at to the end, and nothing but the statistics prevents an alarm.
     random = np.random.default_rng(0)
-    runs = [{paired(random, 0, threshold=0, outliers=0)[0] for _ in range(20)} for _ in range(100)]
+    runs = [
+        {paired(random, 0, noise, threshold=0, outliers=0, in_turns=in_turns)[0] for _ in range(20)} for _ in range(100)
+    ]
     assert sum(bool(words & {"slower", "faster"}) for words in runs) <= 7
 
 
@@ -42,15 +49,28 @@ def test_paired_verdicts_come_early(shift, word, least):
     assert word == "same" or words.count("same") <= 2
 
 
+def test_pairs_from_quiet_moments_count_more_and_decide_sooner():
+    def pairs_needed(is_known):
+        random = np.random.default_rng(8)
+        return np.mean([paired(random, 0.05, 0, in_turns=[0.005, 0.04], is_known=is_known)[1] for _ in range(200)])
+
+    assert pairs_needed(is_known=True) < 0.75 * pairs_needed(is_known=False)
+
+
+def test_a_process_that_is_steadily_slow_does_not_outweigh_the_others():
+    pairs = [Pair(0.002 * (index % 3), 1e-4) for index in range(9)] + [Pair(math.log(15), 0.0)]
+    assert paired_statistics.judge(pairs, 0.03, 20, LOOKS)[0] == "same"
+
+
 def test_one_pair_decides_nothing():
-    assert paired_statistics.judge([1.0], 0.03, 1, 1)[0] == "unclear"
+    assert paired_statistics.judge([Pair(1.0)], 0.03, 1, [1])[0] == "unclear"
 
 
 def test_turns_cancel_drift_and_interrupts():
     times = 1e-3 * 1.02 ** np.arange(32) * np.tile([1, 1.05], 16)
-    assert math.exp(paired_statistics.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.002)
+    assert math.exp(pair_from_turns(times[::2], times[1::2]).log_ratio) == pytest.approx(1.05, abs=0.002)
     times[[3, 8]] *= 5
-    assert math.exp(paired_statistics.pair_log_ratio(times[::2], times[1::2])) == pytest.approx(1.05, abs=0.01)
+    assert math.exp(pair_from_turns(times[::2], times[1::2]).log_ratio) == pytest.approx(1.05, abs=0.01)
 
 
 def stored(random, cases, factor=1.0, between=0.05, machine=None):

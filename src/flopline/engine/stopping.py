@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 from flopline.engine import paired_statistics
+from flopline.engine.paired_statistics import Pair
 from flopline.results.verdicts import Interval, Outcome
 
 
@@ -97,22 +98,23 @@ class UntilDecided(StoppingRule):
 
     def decide(self, rivals: Sequence[History]) -> Decision | None:
         """Return the decision on two sides that have not failed, or None if they need another pair."""
-        log_ratios, looks = _log_ratios(*rivals), self._looks
-        pairs = len(log_ratios)
+        evidence, looks = _pairs(*rivals), self._looks
+        pairs = len(evidence)
         if not pairs:
             return None
         out_of_time = any(sum(rival.cost_seconds) * (pairs + 1) / pairs > self.timeout for rival in rivals)
         is_last = out_of_time or pairs >= self.max_pairs
         if pairs in looks or is_last:
             servers = 1 + sum(map(self.restarts_servers, range(pairs))) if self.separate_servers else 0
-            outcome, interval = paired_statistics.judge(log_ratios, self.threshold, self.cases, len(looks), servers)
+            outcome, interval = paired_statistics.judge(evidence, self.threshold, self.cases, looks, servers)
             if outcome != "unclear":
                 return Decision(outcome, interval)
             if is_last:
                 limit = "protocol.timeout" if out_of_time else "--max-pairs"
                 return Decision(outcome, interval, f"undecided after {pairs} pair(s); {limit} allows more")
-        if self.gains_only and pairs >= 2 and fmean(log_ratios) > -self.threshold:
-            return Decision("unclear", Interval(math.exp(fmean(log_ratios)), 0.0, math.inf))
+        mean = fmean(pair.log_ratio for pair in evidence)
+        if self.gains_only and pairs >= 2 and mean > -self.threshold:
+            return Decision("unclear", Interval(math.exp(mean), 0.0, math.inf))
         return None
 
 
@@ -121,12 +123,13 @@ def base_goes_first(round_index: int) -> bool:
     return round_index % 2 == 0
 
 
-def _log_ratios(base: History, new: History) -> list[float]:
-    """Return log(new / base) for each pair."""
-    ratios = []
+def _pairs(base: History, new: History) -> list[Pair]:
+    """Return what each pair says about log(new / base)."""
+    pairs = []
     for index, (base_turns, new_turns) in enumerate(zip(base.turn_seconds, new.turn_seconds, strict=True)):
         if base_goes_first(index):
-            ratios.append(paired_statistics.pair_log_ratio(base_turns, new_turns))
+            pairs.append(paired_statistics.pair_from_turns(base_turns, new_turns))
         else:
-            ratios.append(-paired_statistics.pair_log_ratio(new_turns, base_turns))
-    return ratios
+            reverse = paired_statistics.pair_from_turns(new_turns, base_turns)
+            pairs.append(Pair(-reverse.log_ratio, reverse.variance))
+    return pairs
