@@ -1,7 +1,7 @@
 """Built-in kernels of four families with a slowdown planted in them, as real extra work, for calibrate.py.
 
-After each call, `slowed` goes on multiplying and adding for a share of the time that the call took. PLANTED
-lists the shares, which are dealt out by shape. `plain` goes through the same wrapper with a share of zero.
+After each call, a kernel goes on multiplying and adding for a share of the time that the call took. For `slowed`, the
+variable PLANTED gives that share. `plain` goes through the same wrapper with a share of zero.
 """
 
 import os
@@ -13,16 +13,15 @@ from flopline.families.mhc import kernels as mhc
 from flopline.families.sparse import kernels as sparse
 
 
-def plain(*operands, form=None, layers=None):
-    return _with_extra_work(_built_in(operands, form, layers), 0.0)
+def with_slowdown(share):
+    def kernel(*operands, form=None, layers=None):
+        return _with_extra_work(_built_in(operands, form, layers), share)
+
+    return kernel
 
 
-def slowed(*operands, form=None, layers=None):
-    shares = [float(share) for share in os.environ["PLANTED"].split(",")]
-    share = shares[sum(operands[0].shape) % len(shares)]
-    call = _with_extra_work(_built_in(operands, form, layers), share)
-    call.info = {"planted": share}
-    return call
+plain = with_slowdown(0.0)
+slowed = with_slowdown(float(os.environ.get("PLANTED", "0")))
 
 
 def _built_in(operands, form, layers):

@@ -75,7 +75,6 @@ def test_exit_status(compare, new, flags, status):
         ({"protocol": {"timer": "cuda_events", "cache": "warm"}}, "timer"),
         ({"protocol": {"timer": "host_clock", "cache": "cold"}}, "cache"),
         ({"labels": ["busy"]}, "the new time is marked busy"),
-        ({"labels": ["unsettled"]}, "the new time is marked unsettled"),
         ({"machine": "other", "threads": 8}, "plain ratio"),
     ],
 )

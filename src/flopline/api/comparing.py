@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from flopline import console
 from flopline.errors import BadInput
 from flopline.report import settle
 from flopline.results.compare import compare, differences
@@ -48,6 +49,8 @@ def compare_stored(base: Stored, new: Stored, rules: Rules) -> Changes:
         )
     if judged.unmatched:
         remarks.append(f"{judged.unmatched:,} result(s) of another machine or of a search have no counterpart")
+    if busy := sum(any(result and result.is_busy for result in pair) for pair in judged.pairs):
+        console.say(f"warning: {busy:,} case(s) have a time that is marked busy, which says nothing about a change")
     unclear = {
         index: (before, now)
         for index, ((before, now), verdict) in enumerate(zip(judged.pairs, verdicts, strict=True))

@@ -13,14 +13,14 @@ from flopline.engine.build_result import labels_of
 from flopline.engine.job import Candidate, Entry, Job
 from flopline.engine.loop import Group
 from flopline.engine.session import CannotLoad, Session
-from flopline.engine.stopping import UntilDecided
+from flopline.engine.stopping import Decision, UntilDecided
 from flopline.operations.base import Case
 from flopline.operations.family import Kernel
 from flopline.planning.planner import Task, sources_for
 from flopline.planning.sides import Side
 from flopline.results.record import Result, write_results
 from flopline.results.stored import RESULTS
-from flopline.results.verdicts import Verdict, VerdictDetails, outcome_without_statistics, verdict_about
+from flopline.results.verdicts import Verdict, VerdictDetails, busy_reason, outcome_without_statistics, verdict_about
 from flopline.sources import NotFound, Sources
 from flopline.sources.watch import Watch
 
@@ -115,10 +115,17 @@ def _measure_pairs(
         else:
             decision = own.decide(histories)
             assert decision
-            bounds: dict[str, Any] = {name: x for name, x in vars(decision.interval).items() if 0 < x < math.inf}
-            verdict = replace(verdict_about(base, new, decision.outcome, decision.reason), **bounds)
+            verdict = _timed_verdict(base, new, decision)
         verdicts.append(replace(verdict, job=_without_side(new.job), details=details))
     return results, verdicts
+
+
+def _timed_verdict(base: Result, new: Result, decision: Decision) -> Verdict:
+    if reason := busy_reason(base, new):
+        # Without an interval, the case cannot give its workload a verdict either.
+        return replace(verdict_about(base, new, "unclear", reason), ratio=decision.interval.ratio)
+    bounds: dict[str, Any] = {name: x for name, x in vars(decision.interval).items() if 0 < x < math.inf}
+    return replace(verdict_about(base, new, decision.outcome, decision.reason), **bounds)
 
 
 def _rule_for(base: Candidate, new: Candidate, rule: UntilDecided) -> UntilDecided:

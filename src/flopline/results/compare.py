@@ -7,11 +7,17 @@ from dataclasses import dataclass, replace
 from flopline.results import drift
 from flopline.results.record import FAILURES, Identity, Result
 from flopline.results.stored import newest_by_identity
-from flopline.results.verdicts import Outcome, Verdict, VerdictDetails, outcome_without_statistics, verdict_about
+from flopline.results.verdicts import (
+    Outcome,
+    Verdict,
+    VerdictDetails,
+    busy_reason,
+    outcome_without_statistics,
+    verdict_about,
+)
 
 Pair = tuple[Result | None, Result | None]
 
-UNRELIABLE = ("busy", "unsettled")  # A time with one of these labels may be off by any factor.
 MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
@@ -69,9 +75,8 @@ def _outcome_without_noise(base: Result, new: Result) -> tuple[Outcome, str] | N
         return "same", "not measured again"
     if "operation" in new.origin and base.bytes != new.bytes:
         return "unclear", f"the operation changed: its tensors held {base.bytes:,} bytes and hold {new.bytes:,}"
-    for side, result in (("base", base), ("new", new)):
-        if label := next((label for label in UNRELIABLE if label in result.labels), None):
-            return "unclear", f"the {side} time is marked {label}"
+    if reason := busy_reason(base, new):
+        return "unclear", reason
     if min(len(base.samples), len(new.samples)) < 2:
         return "unclear", "one round says nothing about the noise"
     return None

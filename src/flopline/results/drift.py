@@ -1,29 +1,42 @@
-"""Compares times taken at different moments, on a machine whose speed changes. docs/verdicts.md has the method."""
+"""Compares times taken at different moments, on a machine whose speed changes. docs/verdicts.md has the method.
+
+Each round's time is divided by that of the calibration loops ("yardsticks") which ran beside it.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, geometric_mean, median
+from typing import NamedTuple
 
-from flopline.results.correction import DriftModel, Estimate, estimate, in_memory, model_of, quiet_levels
 from flopline.results.record import Result
 from flopline.results.verdicts import FALSE_ALARM_RATE, Interval, Outcome, decide
 
-# These four are standard deviations of a log ratio, fitted in the same way as the constants in correction.py.
-UNSEEN = 0.015  # This is the noise between runs that neither their rounds nor the calibration loops show.
-# This is added for memory-bound cases, as other tenants share the memory and no calibration loop measures it.
-UNSEEN_IN_MEMORY = 0.09
-# This is added for a kernel with its own thread pool, as the calibration loops then reach only one of its cores.
-UNSEEN_IN_OWN_POOL = 0.15
-# This is added before raising an alarm, as the worst of many cases lies further out than a normal curve predicts.
-OUTLIERS = 0.04
-SHARED_HANDOVER_ERROR = 0.7  # This is the correlation between the errors of two corrections for core-to-core latency.
-UNCORRECTED_VARIANCE = 1.6  # For results without calibration loops, the rounds' variance is multiplied by this.
-WITHIN_A_RUN = 1 / 8  # This share of the unseen variance also occurs within one run.
-MAX_WAITING = 0.1
+# A time is taken to follow each loop's time to this power. A CPU has the first two loops, and a GPU the last.
+POWERS = {"gemm": 0.6, "scalar": 0.4, "clock": 1.0}
 # These reference times only set the scale of a score.
 USUAL_SECONDS = {"gemm": 50e-6, "scalar": 50e-6, "clock": 1 / 1.5e9}
+QUIET_QUANTILE = 0.05  # The machine counts as undisturbed in this share of the rounds.
+MAX_WAITING = 0.1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard deviations of a corrected log ratio that its rounds do not show. See benchmarks/drift_models.py."""
+
+    between_runs: float = 0.02
+    # This is added before raising an alarm, as the worst of many cases lies further out than a normal curve predicts.
+    outliers: float = 0.05
+    # This is a share of the correction, as a kernel follows the loops more or less closely than POWERS says.
+    misfit: float = 0.25
+    # This is a share of the change in the log of the core-to-core latency, which jumps when a host moves the cores.
+    handover: float = 0.15
+    # This is for a kernel with its own thread pool, as the calibration loops then reach only one of its cores.
+    own_pool: float = 0.15
+
+
+FITTED = Noise()
 
 
 @dataclass(frozen=True)
@@ -34,98 +47,109 @@ class Judgement:
     doubt: str
 
 
+class Estimate(NamedTuple):
+    """What the rounds of one result say, in log units."""
+
+    slowness: float  # The typical time is this much longer than it would be if the loops took their usual time.
+    variance: float  # This is the variance of the corrected time. It is 0 for a single round.
+
+
 def score(results: Sequence[Result]) -> float | None:
     """Return the geometric mean of GFLOP/s, corrected to a machine that runs the calibration loops at a fixed speed."""
-    levels, rates = quiet_levels(results), []
-    for result in results:
-        if result.seconds and result.flops and result.samples:
-            model, quiet = model_of(result), levels.get((result.machine, result.threads), {})
-            to_usual = sum(power * math.log(quiet[name] / USUAL_SECONDS[name]) for name, power in model.powers.items())
-            slowness = estimate(result, model, quiet).slowness + to_usual
-            rates.append(result.flops / result.seconds / 1e9 * math.exp(slowness))
+    rates = [
+        result.flops / result.seconds / 1e9 * math.exp(_estimate(result, _loops(result)).slowness)
+        for result in results
+        if result.seconds and result.flops and result.samples
+    ]
     return geometric_mean(rates) if rates else None
 
 
 def steady(results: Sequence[Result]) -> list[tuple[float, float | None]]:
     """Return each timed result's seconds corrected to a quiet machine, and the noise of their log if it is known."""
-    levels = quiet_levels(results)
+    seen: dict[tuple[object, ...], list[float]] = defaultdict(list)
+    for result in results:
+        loops = _loops(result)
+        seen[result.machine, result.threads, loops] += _slowness_by_round(result, loops)
+    quiet = {place: sorted(rounds)[int(QUIET_QUANTILE * len(rounds))] for place, rounds in seen.items() if rounds}
     found: list[tuple[float, float | None]] = []
     for result in results:
         assert result.seconds
         if len(result.samples) < 2:
-            found.append(
-                (result.seconds, math.log(result.interval[1] / result.interval[0]) / 3 if result.interval else None)
-            )
+            noise = math.log(result.interval[1] / result.interval[0]) / 3 if result.interval else None
+            found.append((result.seconds, noise))
             continue
-        model = model_of(result)
-        one = estimate(result, model, levels.get((result.machine, result.threads), {}))
-        variance = (
-            _round_variance(model, one)
-            + _load_variance(model, one)
-            + (model.follows.handover_error * one.distance) ** 2
-        )
-        noise = math.sqrt(variance + WITHIN_A_RUN * (_unseen_variance(result) + OUTLIERS**2))
-        found.append((result.seconds / math.exp(one.slowness), noise))
+        loops = _loops(result)
+        estimate = _estimate(result, loops)
+        correction = estimate.slowness - quiet[result.machine, result.threads, loops]
+        noise = math.sqrt(estimate.variance + (FITTED.misfit * correction) ** 2 + FITTED.between_runs**2 / 2)
+        found.append((result.seconds / math.exp(correction), noise))
     return found
 
 
-def judge(pairs: Sequence[tuple[Result, Result]], threshold: float) -> list[Judgement]:
+def judge(pairs: Sequence[tuple[Result, Result]], threshold: float, noise: Noise = FITTED) -> list[Judgement]:
     """Judge each pair of a base and a new result. Both must come from one machine and have at least two rounds."""
-    levels = quiet_levels([result for pair in pairs for result in pair])
-    facts, groups = [], defaultdict(list)
+    changes, variances = [], defaultdict(list)
     for base, new in pairs:
-        model, quiet = model_of(base, new), levels.get((new.machine, new.threads), {})
-        before, now = (estimate(result, model, quiet) for result in (base, new))
-        group = (new.machine, new.threads, model.lightness > 0.5, model.multithreaded)
-        own = _round_variance(model, before, now)
-        groups[group].append(own)
-        facts.append((model, before, now, own, group))
-    # Three rounds can agree by luck, so a case's variance is never taken to be below the median of similar cases.
-    usual = {group: median(variances) for group, variances in groups.items()}
-    quantiles = [-NormalDist().inv_cdf(FALSE_ALARM_RATE / split) for split in (1, 2 * max(1, len(pairs)))]
+        loops = _loops(base, new)
+        before, now = _estimate(base, loops), _estimate(new, loops)
+        changes.append(Estimate(now.slowness - before.slowness, before.variance + now.variance))
+        variances[new.machine, new.threads].append(changes[-1].variance)
+    # Three rounds can agree by luck, so a case's variance is never taken to be below the median of all cases.
+    usual = {place: median(own) for place, own in variances.items()}
+    narrow_z, wide_z = (-NormalDist().inv_cdf(FALSE_ALARM_RATE / split) for split in (1, 2 * max(1, len(pairs))))
     judgements = []
-    for (base, new), (model, before, now, own, group) in zip(pairs, facts, strict=True):
+    for (base, new), change in zip(pairs, changes, strict=True):
         assert base.seconds and new.seconds
-        rounds, load = max(own, usual[group]), _load_variance(model, before, now)
-        other = _misfit_variance(model, before, now) + max(_unseen_variance(base), _unseen_variance(new))
-        # A variance from few rounds may be far too small, so the confidence interval is widened as by Student's t.
-        freedom = len(groups[group]) * (len(base.samples) + len(new.samples) - 2)
-        halves = [
-            z * math.sqrt(max(rounds * (1 + (z * z + 1) / 2 / freedom), load) + other + more**2)
-            for z, more in zip(quantiles, (0.0, OUTLIERS), strict=True)
-        ]
-        drift = math.exp(now.slowness - before.slowness)
-        ratio = new.seconds / base.seconds / drift
-        narrow, wide = (Interval(ratio, ratio / math.exp(half), ratio * math.exp(half)) for half in halves)
+        place = new.machine, new.threads
+        of_rounds, unseen = max(change.variance, usual[place]), _unseen_variance(base, new, change.slowness, noise)
+        freedom = len(variances[place]) * (len(base.samples) + len(new.samples) - 2)
+        drift = math.exp(change.slowness)
+        corrected = new.seconds / base.seconds / drift
+        narrow = _interval(corrected, narrow_z, of_rounds, freedom, unseen)
+        wide = _interval(corrected, wide_z, of_rounds, freedom, unseen + noise.outliers**2)
         judgements.append(_with_doubts(base, new, *decide(narrow, wide, threshold), drift, threshold))
     return judgements
 
 
-def _round_variance(model: DriftModel, *estimates: Estimate) -> float:
-    """Return the variance that the rounds show."""
-    return sum(one.variance for one in estimates) * (1.0 if model.powers else UNCORRECTED_VARIANCE)
+def _loops(*results: Result) -> tuple[str, ...]:
+    """Name the calibration loops by which all of these results, of one case and kernel, can be corrected."""
+    roofline = results[-1].roofline
+    if "clock" in results[-1].yardsticks and roofline and roofline["bound"] == "memory":
+        return ()  # A GPU's memory has a clock of its own.
+    return tuple(name for name in POWERS if all(name in result.yardsticks for result in results))
 
 
-def _load_variance(model: DriftModel, *estimates: Estimate) -> float:
-    """Return the variance that rounds usually have on a machine under this much load."""
-    return sum((model.follows.noise * max(one.load, 0.0)) ** 2 for one in estimates)
+def _slowness_by_round(result: Result, loops: Sequence[str]) -> list[float]:
+    slowness = [0.0] * len(result.samples)
+    for name in loops:
+        power, usual = POWERS[name], USUAL_SECONDS[name]
+        rounds = zip(slowness, result.yardsticks[name], strict=True)
+        slowness = [so_far + power * math.log(seconds / usual) for so_far, seconds in rounds]
+    return slowness
 
 
-def _misfit_variance(model: DriftModel, before: Estimate, now: Estimate) -> float:
-    """Return the variance from not knowing this kernel's true powers. It shrinks if both runs saw the same load."""
-    distance = before.distance**2 + now.distance**2 - 2 * SHARED_HANDOVER_ERROR * before.distance * now.distance
-    return (model.follows.error * (now.load - before.load)) ** 2 + model.follows.handover_error**2 * distance
+def _estimate(result: Result, loops: Sequence[str]) -> Estimate:
+    times = [math.log(max(median(samples), 1e-12)) for samples in result.samples]
+    corrected = [time - slowness for time, slowness in zip(times, _slowness_by_round(result, loops), strict=True)]
+    rounds = len(times)
+    mean = sum(corrected) / rounds
+    variance = sum((time - mean) ** 2 for time in corrected) / max(1, rounds - 1) / rounds
+    return Estimate(median(times) - median(corrected), variance)
 
 
-def _unseen_variance(result: Result) -> float:
-    in_shared_memory = result.device == "cpu" and in_memory(result)
-    in_own_pool = result.details.get("busy_threads", 1) is None
-    variance = UNSEEN**2
-    if in_shared_memory:
-        variance += UNSEEN_IN_MEMORY**2
-    if in_own_pool:
-        variance += UNSEEN_IN_OWN_POOL**2
+def _unseen_variance(base: Result, new: Result, log_drift: float, noise: Noise) -> float:
+    variance = noise.between_runs**2 + (noise.misfit * log_drift) ** 2
+    if (before := base.yardsticks.get("handover")) and (now := new.yardsticks.get("handover")):
+        variance += (noise.handover * math.log(median(now) / median(before))) ** 2
+    if base.details.get("busy_threads", 1) is None or new.details.get("busy_threads", 1) is None:
+        variance += noise.own_pool**2
     return variance
+
+
+def _interval(ratio: float, z: float, of_rounds: float, freedom: int, unseen: float) -> Interval:
+    """A variance from few rounds may be far too small, so its part of the interval is widened as by Student's t."""
+    factor = math.exp(z * math.sqrt(of_rounds * (1 + (z * z + 1) / 2 / freedom) + unseen))
+    return Interval(ratio, ratio / factor, ratio * factor)
 
 
 def _with_doubts(

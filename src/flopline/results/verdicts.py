@@ -124,6 +124,15 @@ def outcome_without_statistics(base: Result, new: Result) -> tuple[Outcome, str]
     return None
 
 
+def busy_reason(base: Result, new: Result) -> str | None:
+    """Say which times other processes have spoilt, if any. Such a time may be off by any factor."""
+    if base.is_busy and new.is_busy:
+        return "both times are marked busy"
+    if base.is_busy or new.is_busy:
+        return f"the {'base' if base.is_busy else 'new'} time is marked busy"
+    return None
+
+
 def _unlike_launches(base: Result, new: Result) -> str | None:
     """Return a remark if two times were not taken with the same launch throughout."""
     before, now = base.protocol.get("launch"), new.protocol.get("launch")

@@ -12,9 +12,7 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,12 +115,3 @@ def _constant(target: Any) -> str:
 
 def _seconds(start: int, start_ns: int, end: int, end_ns: int) -> float:
     return end - start + (end_ns - start_ns) / 1e9
-
-
-def waited_seconds() -> float:
-    """Return how long this process's threads have waited for a core. The calibration loops are too short to see it."""
-    nanoseconds = 0
-    for file in Path("/proc/self/task").glob("*/schedstat"):
-        with suppress(OSError):
-            nanoseconds += int(file.read_text().split()[1])
-    return nanoseconds / 1e9
