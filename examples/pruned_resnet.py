@@ -6,6 +6,7 @@ flopline run family=examples.pruned_resnet.pruned_resnet 'kernels=[reference,exa
 
 import argparse
 import copy
+import functools
 from collections import OrderedDict
 
 import torch
@@ -15,7 +16,6 @@ from torch.utils.flop_counter import FlopCounterMode
 import flopline
 
 RESNET_50 = (3, 4, 6, 3)  # These are the numbers of blocks in the four stages.
-MODELS = {}  # The reference is called many times, and must not build its model in each.
 
 
 class Bottleneck(nn.Module):
@@ -58,11 +58,10 @@ def weights_of(model):
     return [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
 
 
-def pruned_model(*settings):
-    if settings not in MODELS:
-        with torch.device("cpu"):  # Flopline first tries the reference with torch's meta device as the default.
-            MODELS[settings] = new_pruned_model(*settings)
-    return MODELS[settings]
+@functools.cache  # The reference is called many times, and must not build its model in each.
+def pruned_model(sparsity, blocks, weights, dtype):
+    with torch.device("cpu"):  # Flopline first tries the reference with torch's meta device as the default.
+        return new_pruned_model(sparsity, blocks, weights, dtype)
 
 
 def new_pruned_model(sparsity, blocks, weights, dtype):

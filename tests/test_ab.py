@@ -40,6 +40,7 @@ def test_kernels(flopline):
     assert 1 < verdict["low"] < verdict["ratio"] < verdict["high"] and verdict["details"]["pairs"] < 60
     outcome = flopline("ab", *ONE[:-1], "--base-kernel", "slow.kernel", "--markdown")
     assert outcome.status == 0 and "| faster |" in outcome.stdout
+    assert "one side allocates its output" in outcome.stdout
 
 
 @pytest.mark.parametrize(

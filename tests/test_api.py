@@ -184,6 +184,18 @@ def test_a_triton_kernel_of_a_script_reaches_the_worker(flopline):
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "ok\n"
 
 
+def test_a_cached_function_reaches_the_worker():
+    @functools.cache
+    def one(depth):
+        return one(depth - 1) if depth else 1
+
+    def kernel(a, b):
+        assert one(3) == 1 and one.cache_info().currsize == 4
+        return a @ b
+
+    assert api.run("gemm", kernel, "1x1x1", **QUICK)[0].status == "ok"
+
+
 INTERRUPTED = """
 import signal, flopline, psutil
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -129,3 +129,12 @@ def test_a_busy_machines_best_setting_is_marked(flopline, always_busy):
     assert "do not rely on the choice for 1 case(s)" in flopline("tune", *settings).stdout
     assert json.loads(Path("here/choices.json").read_text())[0]["busy"]
     assert all(json.loads(line)["labels"] == ["busy"] for line in Path("here/results.jsonl").read_text().splitlines())
+
+
+@pytest.mark.parametrize(("side", "word", "status"), [("--new-kernel", "slower", 1), ("--base-kernel", "unclear", 0)])
+def test_a_busy_machine_shows_no_gain_but_does_not_open_the_gate(flopline, always_busy, side, word, status):
+    Path("slow.py").write_text("import time\ndef kernel(a, b):\n    time.sleep(0.002)\n    return a @ b\n")
+    outcome = flopline("ab", "family=gemm", "cases=8x8x8", "device=cpu", "threads=1", side, "slow.kernel", "--json")
+    [verdict] = outcome.json
+    assert (verdict["verdict"], outcome.status) == (word, status)
+    assert "both times are marked busy" in verdict["reason"] and "marked busy" in outcome.stderr

@@ -278,7 +278,7 @@ def test_a_file_saved_during_a_run_stores_no_mixture(flopline):
 def test_no_score_rises_because_a_case_failed():
     def scores(slow_case):
         quick = result(kernel="my.kernel", seconds=1e-3, samples=[[1e-3]])
-        return summarise([quick, result(kernel="my.kernel", case={"dtype": "float32", "m": 1}, **slow_case)])["gemm"]
+        return summarise([quick, result(kernel="my.kernel", case={**quick.case, "m": 1}, **slow_case)])["gemm"]
 
     before, after = scores({"seconds": 1.0, "samples": [[1.0]]}), scores({"status": "wrong", "seconds": None})
     assert before["score"] == before["my_kernel_score"] > after["score"] == after["my_kernel_score"] == 0

@@ -162,6 +162,7 @@ def test_what_cannot_be_settled_says_why_and_stops_nothing_else(flopline, measur
     measure("base", *GEMM)
     [one] = read_results(Path("base/results.jsonl"))
     from_python = {"origin": {"operation": ""}}
+    three_rounds = {"samples": one.samples * 3, "yardsticks": {}}
     obstacles = {  # For each reason, the changes to the base result and to the new one.
         "two machines": ({"machine": "first"}, {"machine": "second"}),
         "are from elsewhere": ({"machine": "elsewhere"}, {"machine": "elsewhere"}),
@@ -173,7 +174,7 @@ def test_what_cannot_be_settled_says_why_and_stops_nothing_else(flopline, measur
         "different things": ({"protocol": {**one.protocol, "cache": "cold"}}, {}),
         "preloaded": ({"protocol": {**one.protocol, "environment": {"LD_PRELOAD": "libfast.so"}}}, {}),
         "`exit 3` failed": ({"origin": {**one.origin, "build": "exit 3"}}, {}),
-        "measured live": ({"labels": ["busy"], "samples": one.samples * 3}, {"samples": one.samples * 3}),
+        "measured live": ({"labels": ["busy"], **three_rounds}, three_rounds),
     }
     for side, folder in enumerate(("base", "new")):
         results = [

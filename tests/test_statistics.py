@@ -110,10 +110,11 @@ def test_a_machine_that_changed_speed_is_no_regression_and_makes_none_look_the_s
     assert drift.score(slowed) == pytest.approx(drift.score(base), rel=0.05)
 
 
-def test_waiting_for_a_core_is_no_regression():
+@pytest.mark.parametrize(("factor", "word"), [(2, "unclear"), (50, "slower")])
+def test_waiting_for_a_core_is_no_regression_and_hides_no_huge_one(factor, word):
     random = np.random.default_rng(4)
-    crowded = [replace(one, details={"waiting_share": 0.5}) for one in stored(random, 5, 2, machine=1)]
-    assert words(stored(random, 5, machine=1), crowded) == {"unclear": 5}
+    crowded = [replace(one, details={"waiting_share": 0.5}) for one in stored(random, 5, factor, machine=1)]
+    assert words(stored(random, 5, machine=1), crowded) == {word: 5}
 
 
 def with_handover(results, seconds):

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from flopline import console
 from flopline.errors import BadInput
 from flopline.report import settle
 from flopline.results.compare import compare, differences
 from flopline.results.stored import Stored
-from flopline.results.verdicts import Verdict, read_max_pairs, read_threshold
+from flopline.results.verdicts import Verdict, read_max_pairs, read_threshold, warn_of_busy_times
 
 DEFAULT_THRESHOLD = "10%"
 SETTINGS = ("threshold", "settle", "max_pairs")
@@ -49,8 +48,7 @@ def compare_stored(base: Stored, new: Stored, rules: Rules) -> Changes:
         )
     if judged.unmatched:
         remarks.append(f"{judged.unmatched:,} result(s) of another machine or of a search have no counterpart")
-    if busy := sum(any(result and result.is_busy for result in pair) for pair in judged.pairs):
-        console.say(f"warning: {busy:,} case(s) have a time that is marked busy, which says nothing about a change")
+    warn_of_busy_times(judged.pairs)
     unclear = {
         index: (before, now)
         for index, ((before, now), verdict) in enumerate(zip(judged.pairs, verdicts, strict=True))

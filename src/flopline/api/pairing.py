@@ -20,7 +20,14 @@ from flopline.planning.planner import Task, sources_for
 from flopline.planning.sides import Side
 from flopline.results.record import Result, write_results
 from flopline.results.stored import RESULTS
-from flopline.results.verdicts import Verdict, VerdictDetails, busy_reason, outcome_without_statistics, verdict_about
+from flopline.results.verdicts import (
+    Verdict,
+    VerdictDetails,
+    busy_reason,
+    outcome_without_statistics,
+    verdict_about,
+    warn_of_busy_times,
+)
 from flopline.sources import NotFound, Sources
 from flopline.sources.watch import Watch
 
@@ -72,6 +79,7 @@ def compare_sides(
             raise
         for (base_entry, _), pair in zip(pairs, results, strict=True):
             unbuilt.require_built(sides, pair, _build_command(base_entry.candidate.job))
+        warn_of_busy_times(results)
         verdicts = [*unpaired, *verdicts]
         if folder:
             storage.write_json(folder / VERDICTS, [vars(verdict) for verdict in verdicts])
@@ -121,9 +129,12 @@ def _measure_pairs(
 
 
 def _timed_verdict(base: Result, new: Result, decision: Decision) -> Verdict:
+    """On a busy machine only `slower` stands. Both sides had the same load, and a gate must not open because of it."""
     if reason := busy_reason(base, new):
-        # Without an interval, the case cannot give its workload a verdict either.
-        return replace(verdict_about(base, new, "unclear", reason), ratio=decision.interval.ratio)
+        if decision.outcome != "slower":
+            # Without an interval, the case cannot give its workload a verdict either.
+            return replace(verdict_about(base, new, "unclear", reason), ratio=decision.interval.ratio)
+        decision = replace(decision, reason=f"{reason}, so the ratio may be too large")
     bounds: dict[str, Any] = {name: x for name, x in vars(decision.interval).items() if 0 < x < math.inf}
     return replace(verdict_about(base, new, decision.outcome, decision.reason), **bounds)
 

@@ -18,7 +18,7 @@ from flopline import storage
 from flopline.errors import BadInput
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
-from flopline.operations.wrappers import reduce_wrapper
+from flopline.operations.wrappers import is_cached, reduce_cached, reduce_wrapper
 from flopline.sources import Sources
 from flopline.sources.revision import is_installed
 
@@ -98,7 +98,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduction := reduce_wrapper(value):
             return reduction
         module = value if isinstance(value, ModuleType) else None
-        if isinstance(value, FunctionType | type):
+        if isinstance(value, FunctionType | type) or is_cached(value):
             module = sys.modules.get(value.__module__)
         if module and module.__name__ not in ("__main__", *self.imported, *cloudpickle.list_registry_pickle_by_value()):
             is_source = (getattr(module, "__file__", None) or "").endswith(".py")
@@ -107,6 +107,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.copied.append(module)
             else:
                 self.imported.add(module.__name__)
+        if is_cached(value) and value.__module__ not in self.imported:
+            return reduce_cached(value)
         return super().reducer_override(value)
 
 

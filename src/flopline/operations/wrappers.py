@@ -1,5 +1,6 @@
 """Pickling the wrappers that kernels are often written with. Each is made again in the worker, from what it wraps."""
 
+import functools
 import linecache
 from collections.abc import Callable
 from types import FunctionType
@@ -26,6 +27,19 @@ def reduce_wrapper(value: Any) -> Reduction | None:
         settings = {name: getattr(value, name) for name in JIT_SETTINGS if hasattr(value, name)}
         return _jit_again, (type(value), value.fn, settings, file, linecache.getlines(file))
     return None
+
+
+def is_cached(value: object) -> bool:
+    return isinstance(value, functools._lru_cache_wrapper)
+
+
+def reduce_cached(function: Any) -> Reduction:
+    """Say how to make a function of `functools.cache` again, with an empty cache. It would be pickled as its name."""
+    return _cache_again, (function.__wrapped__, function.cache_parameters())
+
+
+def _cache_again(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _reduce_compiled(function: Any) -> Reduction | None:

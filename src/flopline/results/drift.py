@@ -18,7 +18,8 @@ POWERS = {"gemm": 0.6, "scalar": 0.4, "clock": 1.0}
 # These reference times only set the scale of a score.
 USUAL_SECONDS = {"gemm": 50e-6, "scalar": 50e-6, "clock": 1 / 1.5e9}
 QUIET_QUANTILE = 0.05  # The machine counts as undisturbed in this share of the rounds.
-MAX_WAITING = 0.1
+MAX_WAITING = 0.1  # A side that waited for its cores for a larger share of the time casts doubt on a change.
+MOST_FROM_WAITING = 10  # Waiting that did not bring the label `busy` cannot explain a change by this factor.
 
 
 @dataclass(frozen=True)
@@ -161,11 +162,12 @@ def _with_doubts(
     as_measured = "slower" if ratio > 1 + threshold else "faster" if ratio < 1 - threshold else "same"
     # Waiting for a core only adds time, so it casts doubt only on the side that looks slower.
     waiting = (new if ratio > 1 else base).details.get("waiting_share", 0.0)
+    waiting_may_explain = waiting > MAX_WAITING and abs(math.log(ratio)) < math.log(MOST_FROM_WAITING)
     doubt = f"the machine itself took {drift:.2f} times as long"
     if outcome == "unclear":
         return Judgement(outcome, interval, drift, doubt if abs(drift - 1) > threshold else "too noisy to tell")
     if outcome == as_measured:
-        if outcome == "same" or waiting <= MAX_WAITING:
+        if outcome == "same" or not waiting_may_explain:
             return Judgement(outcome, interval, drift, "")
         doubt = f"other processes held the cores for {waiting:.0%} of the time"
     return Judgement("unclear", replace(interval, low=min(interval.low, 1), high=max(interval.high, 1)), drift, doubt)

@@ -133,6 +133,11 @@ def busy_reason(base: Result, new: Result) -> str | None:
     return None
 
 
+def warn_of_busy_times(pairs: Iterable[tuple[Result | None, Result | None]]) -> None:
+    if busy := sum(any(result and result.is_busy for result in pair) for pair in pairs):
+        console.say(f"warning: {busy:,} case(s) have a time that is marked busy, as other processes held the cores")
+
+
 def _unlike_launches(base: Result, new: Result) -> str | None:
     """Return a remark if two times were not taken with the same launch throughout."""
     before, now = base.protocol.get("launch"), new.protocol.get("launch")

@@ -175,5 +175,5 @@ def text(results: Sequence[Result]) -> str:
     return (
         f"\nThe sparsity from which each kernel beats dense, among those measured:\n{table_text(*shape_table(shapes))}"
         f"\nSpeed-up over dense, with the layers' times added up:\n{_network_text(by_network(results))}"
-        "\nA whole model gains less, as it does other work too. To measure one, see flopline.sparsify.\n"
+        "\nA whole model gains less, as it does other work too.\nTo measure one, see flopline.sparsify.\n"
     )
