@@ -183,10 +183,10 @@ def write_resnet_with_real_patterns(dlmc, file):
     for index, weight in enumerate(weights):
         if fitting := patterns[weight.flatten(1).shape]:
             pattern = fitting[index % len(fitting)]
-            where = (torch.from_numpy(pattern.offsets), torch.from_numpy(pattern.columns))
-            mask = torch.sparse_csr_tensor(*where, torch.ones(len(pattern.columns)), (pattern.rows, pattern.cols))
+            mask = torch.zeros(pattern.rows, pattern.cols)
+            mask[torch.repeat_interleave(torch.from_numpy(pattern.offsets).diff()), pattern.columns] = 1
             # The collection comes from TensorFlow, which keeps a weight's input channels last.
-            weight *= mask.to_dense().view(weight.movedim(1, -1).shape).movedim(-1, 1)
+            weight *= mask.view(weight.movedim(1, -1).shape).movedim(-1, 1)
             real += 1
     save_file(model.state_dict(), file)
     return real, len(weights)

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from flopline.families.sparse.tuned import spmm
+from flopline.families.sparse.tuned import planes, spmm
 from flopline.families.sparse.tuned.matrix import Indices, Matrix
 
 
@@ -44,6 +43,9 @@ class Axis:
         """Return the shift and the phase of each of the kernel's positions."""
         return np.divmod(self.dilation * np.arange(self.kernel), self.stride)
 
+    def cut(self, padded_size: int) -> planes.Cut:
+        return planes.Cut(self.size, padded_size, self.before, self.stride, self.phases)
+
 
 def prepare(matrix: Matrix, vertical: Axis, horizontal: Axis, batch: int, pool: int) -> Callable[[Tensor], Tensor]:
     """Return a function that maps [batch, channels, height, width] to the output. `batch` only decides the threads.
@@ -58,30 +60,34 @@ def prepare(matrix: Matrix, vertical: Axis, horizontal: Axis, batch: int, pool: 
     height = math.ceil((vertical.before + vertical.size + vertical.after) / vertical.stride)
     if right < horizontal.after:
         height += 1
-    padding = (horizontal.before, right, vertical.before, height * vertical.stride - vertical.before - vertical.size)
 
     (down, row_phase), (across, column_phase) = vertical.taps(), horizontal.taps()
     phases = vertical.phases * horizontal.phases
-    planes = np.arange(channels)[:, None, None] * phases + row_phase[:, None] * horizontal.phases + column_phase
-    row_starts = (planes * height + down[:, None]) * width + across
+    plane = np.arange(channels)[:, None, None] * phases + row_phase[:, None] * horizontal.phases + column_phase
+    row_starts = (plane * height + down[:, None]) * width + across
     layout = spmm.Layout(row_starts.ravel(), channels * phases * height * width)
     n = (vertical.outputs - 1) * width + horizontal.outputs
     product = spmm.Product(matrix, n, pool, batch=batch, layout=layout)
-    is_padded, is_strided = any(padding), (vertical.stride, horizontal.stride) != (1, 1)
-    out_shape = (m, vertical.outputs, horizontal.outputs)
+    out_shape, element_bytes = (m, vertical.outputs, horizontal.outputs), matrix.values.element_size()
+    pad = crop = None
+    if (height, width, vertical.stride, horizontal.stride) != (vertical.size, horizontal.size, 1, 1):
+        cuts, pixels = (vertical.cut(height), horizontal.cut(width)), vertical.size * horizontal.size
+        pad = planes.prepare(element_bytes, *cuts, plane_elements=pixels, planes=batch * channels, pool=pool)
+    if width != horizontal.outputs:
+        cuts = planes.Cut(vertical.outputs, vertical.outputs), planes.Cut(width, horizontal.outputs)
+        crop = planes.prepare(element_bytes, *cuts, plane_elements=n, planes=batch * m, pool=pool)
 
     def forward(x: Tensor) -> Tensor:
         images = x.shape[0]
-        if is_padded:
-            x = torch.constant_pad_nd(x, padding)
-        if is_strided:
-            split = x.reshape(images, channels, height, vertical.stride, width, horizontal.stride)
-            x = split.permute(0, 1, 3, 5, 2, 4)[:, :, : vertical.phases, : horizontal.phases]
-        dense = x.contiguous()
-        out = x.new_empty((images, *out_shape) if width == horizontal.outputs else (images, m, n))
-        product.run(dense.data_ptr(), out.data_ptr(), batch=images)
-        if width == horizontal.outputs:
-            return out
-        return out.as_strided((images, *out_shape), (m * n, n, width, 1)).contiguous()
+        dense = image = x.contiguous()
+        if pad:
+            dense = x.new_empty(images, layout.elements)
+            pad(images * channels, image.data_ptr(), dense.data_ptr())
+        out = x.new_empty(images, *out_shape)
+        wide = x.new_empty(images, m, n) if crop else out
+        product.run(dense.data_ptr(), wide.data_ptr(), batch=images)
+        if crop:
+            crop(images * m, wide.data_ptr(), out.data_ptr())
+        return out
 
     return forward
