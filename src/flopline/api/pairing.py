@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from flopline import storage
 from flopline.api import unbuilt
@@ -133,10 +132,10 @@ def _timed_verdict(base: Result, new: Result, decision: Decision) -> Verdict:
     if reason := busy_reason(base, new):
         if decision.outcome != "slower":
             # Without an interval, the case cannot give its workload a verdict either.
-            return replace(verdict_about(base, new, "unclear", reason), ratio=decision.interval.ratio)
+            return verdict_about(base, new, "unclear", reason, ratio=decision.interval.ratio)
         decision = replace(decision, reason=f"{reason}, so the ratio may be too large")
-    bounds: dict[str, Any] = {name: x for name, x in vars(decision.interval).items() if 0 < x < math.inf}
-    return replace(verdict_about(base, new, decision.outcome, decision.reason), **bounds)
+    bounds = {name: x for name, x in vars(decision.interval).items() if 0 < x < math.inf}
+    return verdict_about(base, new, decision.outcome, decision.reason, **bounds)
 
 
 def _rule_for(base: Candidate, new: Candidate, rule: UntilDecided) -> UntilDecided:

@@ -27,6 +27,7 @@ MAX_COPIED_BYTES = 2**28  # Larger operands are not kept in two versions.
 # A kernel replays its answer if new values make it this much slower, in all but a few of this many pairs of calls.
 REPLAY_RATIO = 1.25
 PAIRS, MAX_MISSES = 20, 3
+ATTEMPTS = 2  # If most pairs were slower but too many were not, a disturbance may have hidden the replay.
 MAX_REPLAY_SECONDS = 0.5  # A call that is slower than this is not tested, as the pairs would take too long.
 SCALE = 0.96  # New values are the old ones times this, which keeps their signs, their order and their zeros.
 
@@ -74,23 +75,37 @@ def require_no_replay(checker: Checker, call_seconds: float) -> None:
     if not arrays or call_seconds > MAX_REPLAY_SECONDS:
         return
 
+    chance = random.Random(0)
+    for _ in range(ATTEMPTS):
+        ratios = _slowdowns_from_new_values(checker, arrays, chance, gives_up_early=call_seconds >= QUICK_CALL_SECONDS)
+        if sum(ratio >= REPLAY_RATIO for ratio in ratios) >= PAIRS - MAX_MISSES:
+            raise WrongOutput(
+                f"a call takes {median(ratios):.1f} times as long when its operands have changed, so the timed calls "
+                "reuse earlier work; only static operands may be prepared"
+            )
+        if median(ratios) < REPLAY_RATIO:
+            return
+
+
+def _slowdowns_from_new_values(
+    checker: Checker, arrays: list[Tensor], chance: random.Random, *, gives_up_early: bool
+) -> list[float]:
+    """Time pairs of calls with and without new values, until there are enough or too many show no slowdown."""
+
     def seconds_after_rewrite(*, changed: bool) -> float:
         _rewrite(arrays, changed=changed)
         return max(checker.call_once()[0], 1e-12)
 
-    ratios, chance = list[float](), random.Random(0)
+    ratios: list[float] = []
     while len(ratios) < PAIRS:
         # An extra call now and then keeps a disturbance with a fixed period from always hitting the same side.
         if chance.random() < 0.5:
             seconds_after_rewrite(changed=False)
         ratios.append(seconds_after_rewrite(changed=True) / seconds_after_rewrite(changed=False))
         misses = sum(ratio < REPLAY_RATIO for ratio in ratios)
-        if misses > MAX_MISSES or misses > len(ratios) - misses + 1:
-            return
-    raise WrongOutput(
-        f"a call takes {median(ratios):.1f} times as long when its operands have changed, so the timed calls reuse "
-        "earlier work; only static operands may be prepared"
-    )
+        if misses > MAX_MISSES or (gives_up_early and misses > len(ratios) - misses + 1):
+            break
+    return ratios
 
 
 def _varying_arrays(checker: Checker) -> list[Tensor]:

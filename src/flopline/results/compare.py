@@ -18,6 +18,7 @@ from flopline.results.verdicts import (
 
 Pair = tuple[Result | None, Result | None]
 
+RECENT_SETTINGS = 8
 MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
@@ -48,10 +49,11 @@ def compare(base: Sequence[Result], new: Sequence[Result], threshold: float) -> 
             timed[index] = before, now
     for index, judgement in zip(timed, drift.judge(list(timed.values()), threshold), strict=True):
         reason = judgement.doubt if judgement.outcome == "unclear" else None
-        verdict = verdict_about(*timed[index], judgement.outcome, reason)
         machine_ratio = judgement.machine_ratio
         details = VerdictDetails(machine_ratio=machine_ratio, corrected_ratio=judgement.interval.ratio / machine_ratio)
-        verdicts[index] = replace(verdict, **vars(judgement.interval), details=details)
+        verdicts[index] = verdict_about(
+            *timed[index], judgement.outcome, reason, **vars(judgement.interval), details=details
+        )
     return Judged(
         pairs,
         [verdicts[index] for index in range(len(pairs))],
@@ -145,10 +147,13 @@ def differences(base: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:
 
 def _settings(results: Sequence[Result]) -> dict[str, set[str]]:
     values: dict[str, set[str]] = defaultdict(set)
-    distinct = {
-        repr((r.place, r.threads, r.family, r.kernel, r.source, r.versions, r.protocol, r.options)): r for r in results
-    }
-    for one in distinct.values():
+    seen: dict[Hashable, list[object]] = defaultdict(list)
+    for one in results:
+        # Most results have the very settings of a recent one with their kernel, and add nothing.
+        key = (one.machine, one.device, one.threads, one.family, one.kernel, one.source, repr(one.options))
+        if (mappings := [one.versions, one.protocol]) in seen[key]:
+            continue
+        seen[key] = [mappings, *seen[key][:RECENT_SETTINGS]]
         facts = {"machine": one.machine, "device": one.device, "threads": one.threads, **one.setup("protocol.")}
         facts |= {f"{one.family}.options.{name}": value for name, value in one.options.items()}
         for name, value in {**facts, f"source of {one.family} {one.kernel}": one.source[:8]}.items():

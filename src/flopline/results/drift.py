@@ -4,6 +4,7 @@ Each round's time is divided by that of the calibration loops ("yardsticks") whi
 """
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -131,10 +132,9 @@ def _slowness_by_round(result: Result, loops: Sequence[str]) -> list[float]:
 
 def _estimate(result: Result, loops: Sequence[str]) -> Estimate:
     times = [math.log(max(median(samples), 1e-12)) for samples in result.samples]
-    corrected = [time - slowness for time, slowness in zip(times, _slowness_by_round(result, loops), strict=True)]
+    corrected = list(map(operator.sub, times, _slowness_by_round(result, loops)))
     rounds = len(times)
-    mean = sum(corrected) / rounds
-    variance = sum((time - mean) ** 2 for time in corrected) / max(1, rounds - 1) / rounds
+    variance = math.dist(corrected, [sum(corrected) / rounds] * rounds) ** 2 / max(1, rounds - 1) / rounds
     return Estimate(median(times) - median(corrected), variance)
 
 

@@ -102,7 +102,7 @@ class Result:
             device=self.device,
             threads=self.threads,
             family=self.family,
-            case=repr(sorted(self.case.items())),
+            case=repr(dict(sorted(self.case.items()))),
             kernel=self.kernel,
             options=json.dumps(self.options, sort_keys=True) if self.options else "",
             cache=self.protocol.get("cache"),

@@ -87,8 +87,10 @@ class Verdict:
     details: VerdictDetails = field(default_factory=VerdictDetails)
 
 
-def verdict_about(base: Result | None, new: Result | None, outcome: Outcome, reason: str | None = None) -> Verdict:
-    """Build a verdict without a ratio. At least one side must have a result."""
+def verdict_about(
+    base: Result | None, new: Result | None, outcome: Outcome, reason: str | None = None, **measured: Any
+) -> Verdict:
+    """Build a verdict, with a ratio only if `measured` has one. At least one side must have a result."""
     about = new or base
     assert about
     if base and new and (launches := _unlike_launches(base, new)):
@@ -107,6 +109,7 @@ def verdict_about(base: Result | None, new: Result | None, outcome: Outcome, rea
         base_seconds=base.seconds if base else None,
         new_seconds=new.seconds if new else None,
         reason=reason,
+        **measured,
     )
 
 
