@@ -49,17 +49,28 @@ def test_a_run_on_a_busy_machine_repeats_its_rounds_warns_and_keeps_no_ceilings(
     assert not list(tmp_path.glob("cache/ceilings/*"))
 
 
+@pytest.fixture
+def machine(monkeypatch):
+    """These counters stand for the system's, and a test sets them."""
+    now = SimpleNamespace(stolen=0.0, ran=0.0, clock=0.0, threads={})
+    monkeypatch.setattr(contention, "time", SimpleNamespace(process_time=lambda: now.ran, monotonic=lambda: now.clock))
+    monkeypatch.setattr(contention, "_thread_times", lambda: now.threads)
+    monkeypatch.setattr(contention, "_stolen_seconds", lambda: now.stolen)
+    return now
+
+
 @pytest.mark.parametrize(("stolen", "elapsed", "share"), [(0.0, 1, 0.0), (0.5, 1, 0.5), (1.0, 2, 0.5)])
-def test_time_that_the_hypervisor_steals_counts_as_far_as_it_fell_into_ones_own_turns(
-    monkeypatch, stolen, elapsed, share
-):
-    now = {"stolen": 0.0, "ran": 0.0, "clock": 0.0}
-    clocks = SimpleNamespace(process_time=lambda: now["ran"], monotonic=lambda: now["clock"])
-    monkeypatch.setattr(contention, "time", clocks)
-    monkeypatch.setattr(contention, "_waited_seconds", lambda: 0.0)
-    monkeypatch.setattr(contention, "_stolen_seconds", lambda: now["stolen"])
+def test_time_that_the_hypervisor_steals_counts_as_far_as_it_fell_into_ones_own_turns(machine, stolen, elapsed, share):
     meter = contention.WaitingMeter(1)
-    now.update(stolen=stolen, ran=1 - share, clock=elapsed)
+    machine.stolen, machine.ran, machine.clock = stolen, 1 - share, elapsed
+    assert meter(1.0) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("ran", "share"), [(1.0, 0.0), (0.5, 0.5)])
+def test_a_serial_kernel_on_several_cores_loses_nothing_by_waiting_between_its_turns(machine, ran, share):
+    meter = contention.WaitingMeter(4)
+    machine.threads = {"main": contention.ThreadTime(ran, 0.6), "idle": contention.ThreadTime(0.001, 0.3)}
+    machine.ran, machine.clock = ran, 2
     assert meter(1.0) == pytest.approx(share)
 
 

@@ -100,10 +100,25 @@ def test_the_workspace_is_settled_against_the_commit_that_stored_the_base(flopli
         ("torch", 4, "same"),
         ("torch", 8, "same"),
     ]
-    assert outcome.status == 1 and "4 of 4 unclear case(s) were measured live" in outcome.stderr
+    assert outcome.status == 1 and "4 of 4 unclear or changed case(s) were measured live" in outcome.stderr
     [head] = [v for v in outcome.json if v["name"].startswith("head/") and v["verdict"] == "slower"]
     assert head["workloads"] == {"the cases": 3} and head["settle"] is None and head["reason"] == "measured live"
     assert head["low"] <= head["ratio"] <= head["high"] and head["details"]["stored_ratio"] > 1
+
+
+@pytest.mark.parametrize(("machine", "word"), [(None, "same"), ("elsewhere", "slower")])
+def test_a_stored_change_must_be_confirmed_live_where_it_can_be(flopline, measure, machine, word):
+    measure("base", *GEMM)
+    [one] = read_results(Path("base/results.jsonl"))
+    for folder, seconds in {"base": 0.001, "new": 0.009}.items():
+        times = {"seconds": seconds, "samples": [[seconds]] * 3, "yardsticks": {}, "measured_at": folder}
+        stored = replace(one, machine=machine or one.machine, details={}, **times)
+        write_results(Path(folder, "results.jsonl"), [stored])
+    [verdict] = flopline("compare", "base", "new", *SETTLE).json
+    assert verdict["verdict"] == word
+    assert ("not measured live" if machine else "the stored times were slower, with a ratio of 9.00") in verdict[
+        "reason"
+    ]
 
 
 def test_a_users_operation_has_each_sides_own_reference_and_kernel(flopline, measure):

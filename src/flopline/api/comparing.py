@@ -49,20 +49,21 @@ def compare_stored(base: Stored, new: Stored, rules: Rules) -> Changes:
     if judged.unmatched:
         remarks.append(f"{judged.unmatched:,} result(s) of another machine or of a search have no counterpart")
     warn_of_busy_times(judged.pairs)
-    unclear = {
+    # A machine that changed between two runs can imitate a change of the code, so --settle confirms those too.
+    in_doubt = {
         index: (before, now)
         for index, ((before, now), verdict) in enumerate(zip(judged.pairs, verdicts, strict=True))
-        if before and now and verdict.verdict == "unclear" and verdict.ratio
+        if before and now and verdict.verdict in ("unclear", "slower", "faster") and verdict.ratio
     }
-    for index, (before, now) in unclear.items():
-        if before.machine == now.machine:
+    for index, (before, now) in in_doubt.items():
+        if before.machine == now.machine and verdicts[index].verdict == "unclear":
             verdicts[index] = replace(verdicts[index], settle=settle.command(before, now, base.commit, new.commit))
-    if rules.settle and unclear:
+    if rules.settle and in_doubt:
         from flopline.api import settling  # Plain `compare` is spared importing the engine.
 
-        cases = [settling.Unclear(*pair, verdicts[index]) for index, pair in unclear.items()]
+        cases = [settling.InDoubt(*pair, verdicts[index]) for index, pair in in_doubt.items()]
         settled, remark = settling.settle(cases, (base.commit, new.commit), rules.live_threshold, rules.max_pairs)
-        for index, verdict in zip(unclear, settled, strict=True):
+        for index, verdict in zip(in_doubt, settled, strict=True):
             verdicts[index] = verdict
         remarks.append(remark)
     return Changes(verdicts, remarks)

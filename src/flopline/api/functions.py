@@ -102,7 +102,7 @@ def compare(base: ResultsArgument, new: ResultsArgument | None = None, **setting
     """Judge stored results against earlier ones, and return the verdicts with the worst first.
 
     Each side is `Results`, a path or a Git revision. Without `new`, it is the repository's metrics/. With
-    `settle=True`, the unclear cases are measured live, as `ab` would measure them.
+    `settle=True`, the unclear and the changed cases are measured live, as `ab` would measure them.
     """
     for key in settings.keys() - set(comparing.SETTINGS):
         raise BadInput(f"{key}: unknown key; {suggest(key, comparing.SETTINGS)}")

@@ -1,4 +1,4 @@
-"""`compare --settle`: measuring live, as `ab` does, the cases that stored results leave unclear."""
+"""`compare --settle`: measuring live, as `ab` does, the cases that stored results leave unclear or show as changed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from flopline.results.record import Result
 from flopline.results.verdicts import Verdict, read_threshold
 
 
-class Unclear(NamedTuple):
+class InDoubt(NamedTuple):
     base: Result
     new: Result
     verdict: Verdict
@@ -31,7 +31,7 @@ class Settler:
     max_pairs: int
     case_count: int  # The chance of a false alarm is split over this many cases.
 
-    def measure(self, cases: Sequence[Unclear]) -> list[Verdict]:
+    def measure(self, cases: Sequence[InDoubt]) -> list[Verdict]:
         """Measure cases that have one kernel and one setup. BadInput says why that cannot be done."""
         base, new, _ = cases[0]
         recreating.require_like_conditions(base, new)
@@ -54,7 +54,7 @@ class Settler:
 
 
 def settle(
-    cases: Sequence[Unclear], commits: tuple[str | None, str | None], threshold: float | None, max_pairs: int | None
+    cases: Sequence[InDoubt], commits: tuple[str | None, str | None], threshold: float | None, max_pairs: int | None
 ) -> tuple[list[Verdict], str]:
     """Return a verdict for each case, and a sentence on what was done.
 
@@ -76,22 +76,26 @@ def settle(
                 found = [_not_settled(case.verdict, str(obstacle)) for case in own]
             verdicts.update(zip(indexes, found, strict=True))
     live = sum("stored_ratio" in verdict.details for verdict in verdicts.values())
-    remark = f"{live:,} of {len(cases):,} unclear case(s) were measured live, at a threshold of {100 * threshold:g}%"
+    remark = f"{live:,} of {len(cases):,} unclear or changed case(s) were measured live, at a threshold of {100 * threshold:g}%"
     return [verdicts[index] for index in range(len(cases))], remark
 
 
 def _settled(stored: Verdict, live: Verdict) -> Verdict:
     assert stored.ratio
+    if stored.verdict == "slower" and live.verdict == "unclear":
+        return replace(stored, reason=f"a live measurement could not tell: {live.reason}")
+    is_overruled = stored.verdict not in ("unclear", live.verdict)
+    overruled = f"the stored times were {stored.verdict}, with a ratio of {stored.ratio:.2f}" if is_overruled else None
     return replace(
         live,
         name=stored.name,
         job=stored.job,
         workloads=stored.workloads,
-        reason="; ".join(filter(None, ["measured live", live.reason])),
+        reason="; ".join(filter(None, ["measured live", live.reason, overruled])),
         settle=stored.settle if live.verdict == "unclear" else None,
         details={**live.details, "stored_ratio": stored.ratio},
     )
 
 
 def _not_settled(stored: Verdict, obstacle: str) -> Verdict:
-    return replace(stored, reason=f"{stored.reason}; not measured live: {obstacle}")
+    return replace(stored, reason="; ".join(filter(None, [stored.reason, f"not measured live: {obstacle}"])))

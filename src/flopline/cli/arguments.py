@@ -18,7 +18,7 @@ EXAMPLES = {
   flopline run family=sparse sparse.matrices=my_matrices --list""",
     "compare": """
   flopline compare HEAD              the workspace against the last commit
-  flopline compare HEAD --settle     the same, and measure live what is unclear
+  flopline compare HEAD --settle     the same, and measure live what is unclear or changed
   flopline compare v1.0 main --markdown
   flopline compare before/ after/ --threshold 20%""",
     "ab": """
@@ -90,7 +90,7 @@ def _verdict_flags(parser: Parser, threshold: str) -> None:
 def _compare(parser: Parser) -> None:
     parser.add_argument("base", metavar="BASE", help="a Git revision, or a folder or file of results")
     parser.add_argument("new", nargs="?", metavar="NEW", help="the same; by default the workspace's metrics/")
-    parser.switch("--settle", help="measure the unclear cases live, as `flopline ab` would, with each side's code")
+    parser.switch("--settle", help="measure the unclear and changed cases live, as `flopline ab` would")
     parser.add_argument("--max-pairs", metavar="N", help="for a case that --settle measures (default 60)")
     _verdict_flags(parser, "10%")
 

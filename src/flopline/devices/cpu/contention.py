@@ -3,12 +3,19 @@
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from flopline.devices import cores
 
 MIN_SECONDS = 0.01  # A shorter span counts as this long, or a single interruption would be a large share of it.
+IDLE_SHARE = 0.05  # A thread that ran for less than this share of the busiest one's time is not at work.
+
+
+class ThreadTime(NamedTuple):
+    ran: float = 0.0
+    waited: float = 0.0  # For this many seconds the thread was ready to run, but had no core.
 
 
 class WaitingMeter:
@@ -16,7 +23,7 @@ class WaitingMeter:
 
     def __init__(self, threads: int) -> None:
         self._cores = max(threads, len(cores.allowed()))
-        self._ran, self._waited = time.process_time(), _waited_seconds()
+        self._ran, self._threads = time.process_time(), _thread_times()
         self._started, self._stolen = time.monotonic(), _stolen_seconds()
 
     def __call__(self, seconds: float) -> float:
@@ -24,19 +31,32 @@ class WaitingMeter:
         ran = time.process_time() - self._ran
         # Stolen time is counted for whole cores, so a part of it fell into the rivals' turns.
         own_part = seconds / max(time.monotonic() - self._started, seconds, 1e-9)
-        waited = _waited_seconds() - self._waited + own_part * (_stolen_seconds() - self._stolen)
-        # Threads that outnumber the cores wait for each other. Only time that none of them got can have been lost.
-        lost = max(0.0, min(waited, self._cores * seconds - ran))
+        waits = _waits_since(self._threads)
+        waited = sum(waits) + own_part * (_stolen_seconds() - self._stolen)
+        # Threads also wait for each other, and between turns. Only time that they could have used can have been lost.
+        usable_cores = min(self._cores, len(waits) or self._cores)
+        lost = max(0.0, min(waited, usable_cores * seconds - ran))
         return lost / max(lost + ran, seconds, MIN_SECONDS)
 
 
-def _waited_seconds() -> float:
-    """Return how long this process's threads have been ready to run without a core, as far as Linux tells."""
-    nanoseconds = 0
+def _thread_times() -> dict[Path, ThreadTime]:
+    """Return the times of each of this process's threads, as far as Linux tells."""
+    times = {}
     for file in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError):
-            nanoseconds += int(file.read_text().split()[1])
-    return nanoseconds / 1e9
+            ran, waited, _ = file.read_text().split()
+            times[file] = ThreadTime(int(ran) / 1e9, int(waited) / 1e9)
+    return times
+
+
+def _waits_since(earlier: dict[Path, ThreadTime]) -> list[float]:
+    """Return the seconds for which each thread that is at work has waited."""
+    spans = []
+    for thread, now in _thread_times().items():
+        before = earlier.get(thread, ThreadTime())
+        spans.append(ThreadTime(now.ran - before.ran, now.waited - before.waited))
+    busiest = max((span.ran for span in spans), default=0.0)
+    return [span.waited for span in spans if span.ran >= IDLE_SHARE * busiest]
 
 
 def _stolen_seconds() -> float:
