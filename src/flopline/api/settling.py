@@ -76,7 +76,8 @@ def settle(
                 found = [_not_settled(case.verdict, str(obstacle)) for case in own]
             verdicts.update(zip(indexes, found, strict=True))
     live = sum("stored_ratio" in verdict.details for verdict in verdicts.values())
-    remark = f"{live:,} of {len(cases):,} unclear or changed case(s) were measured live, at a threshold of {100 * threshold:g}%"
+    count = f"{live:,} of {len(cases):,} unclear or changed case(s)"
+    remark = f"{count} were measured live, at a threshold of {100 * threshold:g}%"
     return [verdicts[index] for index in range(len(cases))], remark
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flopline.devices.ceilings import Ceilings
-from flopline.engine import own_tree
+from flopline.engine import heap, own_tree
 from flopline.engine.job import Job, Workspace
 from flopline.engine.measurement import Measurement, RoundSoFar, Verified, failed_measurement
 from flopline.engine.timing import WarmUp
@@ -44,6 +44,7 @@ class Worker:
         self._device: Device | None = None
         self._trial: Trial | None = None
         self._needs_warm_up = True
+        self._scattered: list[bytearray] = []
 
     def open(self, job: Job, workspace: Workspace, kernel_digest: str = "") -> None:
         """Open the device, and load the operation."""
@@ -89,9 +90,11 @@ class Worker:
 
         job = self._job
         self.device.require_hardware()
+        self._scattered = heap.scatter()
         checker = Checker(
             self._function, self._problem(case), self.device, kernel_context(job, case, compiled), verified
         )
+        heap.make_room(case.bytes)
         limit = job.protocol.latency_limit_us or case.latency_limit_us
         protocol = job.protocol.model_copy(update={"latency_limit_us": limit})
         self._trial = Trial(checker, protocol, cold=job.cache == "cold", checked_earlier=checked_calls)
