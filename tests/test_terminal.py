@@ -86,7 +86,7 @@ def test_compare_leads_with_changes_and_counts_what_it_did_not_measure(flopline)
     write_results(Path("b/results.jsonl"), [slower if result is slow else result for result in base])
     text = flopline("compare", "a", "b").stdout
     assert widest(text) <= 100 and len(text.splitlines()) < 12 and text.index("slower") < text.index("base: a")
-    assert f"{len(base) - 1} of these could not run or were not measured again" in " ".join(text.split())
+    assert f"{len(base) - 1:,} of these could not run or were not measured again" in " ".join(text.split())
     everything = flopline("compare", "a", "b", "--all").stdout
     assert widest(everything) <= 100 and len(re.findall(r"^ *same ", everything, re.MULTILINE)) == len(base) - 1
 
