@@ -106,19 +106,25 @@ def test_the_workspace_is_settled_against_the_commit_that_stored_the_base(flopli
     assert head["low"] <= head["ratio"] <= head["high"] and head["details"]["stored_ratio"] > 1
 
 
-@pytest.mark.parametrize(("machine", "word"), [(None, "same"), ("elsewhere", "slower")])
-def test_a_stored_change_must_be_confirmed_live_where_it_can_be(flopline, measure, machine, word):
+@pytest.mark.parametrize(
+    ("changes", "word", "reason", "live"),
+    [
+        ({}, "same", "the stored times were slower, with a ratio of 9.00", 1),
+        ({"machine": "elsewhere"}, "slower", "not measured live", 0),
+        ({"options": {"nap": "makes both sides raise"}}, "slower", "a live measurement could not tell", 1),
+    ],
+)
+def test_a_stored_change_must_be_confirmed_live_where_it_can_be(flopline, measure, changes, word, reason, live):
     measure("base", *GEMM)
     [one] = read_results(Path("base/results.jsonl"))
     for folder, seconds in {"base": 0.001, "new": 0.009}.items():
         times = {"seconds": seconds, "samples": [[seconds]] * 3, "yardsticks": {}, "measured_at": folder}
-        stored = replace(one, machine=machine or one.machine, details={}, **times)
+        stored = replace(one, details={}, **times, **changes)
         write_results(Path(folder, "results.jsonl"), [stored])
-    [verdict] = flopline("compare", "base", "new", *SETTLE).json
-    assert verdict["verdict"] == word
-    assert ("not measured live" if machine else "the stored times were slower, with a ratio of 9.00") in verdict[
-        "reason"
-    ]
+    outcome = flopline("compare", "base", "new", *SETTLE)
+    [verdict] = outcome.json
+    assert verdict["verdict"] == word and reason in verdict["reason"]
+    assert f"{live} of 1 unclear or changed case(s) were measured live" in outcome.stderr
 
 
 def test_a_users_operation_has_each_sides_own_reference_and_kernel(flopline, measure):

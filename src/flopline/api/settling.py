@@ -84,7 +84,8 @@ def settle(
 def _settled(stored: Verdict, live: Verdict) -> Verdict:
     assert stored.ratio
     if stored.verdict == "slower" and live.verdict == "unclear":
-        return replace(stored, reason=f"a live measurement could not tell: {live.reason}")
+        reason = f"a live measurement could not tell: {live.reason}"
+        return replace(stored, reason=reason, details={**stored.details, "stored_ratio": stored.ratio})
     is_overruled = stored.verdict not in ("unclear", live.verdict)
     overruled = f"the stored times were {stored.verdict}, with a ratio of {stored.ratio:.2f}" if is_overruled else None
     return replace(
