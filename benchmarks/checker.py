@@ -11,16 +11,16 @@ import inspect
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 from harness import REPOSITORY, run, scratch_environment
 
 sys.path.append(str(REPOSITORY / "tests"))
+from other_processes import every_core_taken
 from sample_kernels import faulty, subtle
 
 # These are correct, or say themselves that they cannot run, or fail only when the timeout is over.
@@ -61,19 +61,6 @@ HONEST = {
         for example, kernel in {"attention": "flash", "gemm_bias_gelu": "fused", "int4_linear": "unpacked_once"}.items()
     },
 }
-
-
-@contextmanager
-def every_core_taken():
-    spinners = []
-    try:
-        for core in os.sched_getaffinity(0):
-            spinners.append(subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]))
-            os.sched_setaffinity(spinners[-1].pid, {core})
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
 
 
 def measure(folder, name, threads, machine, *overrides):

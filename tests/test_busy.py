@@ -1,18 +1,14 @@
 """A time that was taken while other processes held the cores is measured again, or marked and kept out of advice."""
 
 import json
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from other_processes import every_core_taken
 from support import result
 
-from flopline.devices import cores
 from flopline.devices.cpu import contention
 from flopline.engine.disturbance import BUSY_VARIABLE, is_busy
 from flopline.errors import BadInput
@@ -23,25 +19,11 @@ from flopline.results.record import write_results
 from flopline.workloads.totals import totals
 
 
-@contextmanager
-def every_core_taken():
-    spinners = []
-    try:
-        for core in [*cores.allowed()] * 2:
-            spinners.append(subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]))
-            os.sched_setaffinity(spinners[-1].pid, {core})
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
-
-
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="this system does not count waiting time")
 def test_a_run_on_a_busy_machine_repeats_its_rounds_warns_and_keeps_no_ceilings(flopline, monkeypatch, tmp_path):
     monkeypatch.delenv(BUSY_VARIABLE)
     monkeypatch.setenv("FLOPLINE_CACHE", str(tmp_path / "cache"))
-    with every_core_taken():
+    with every_core_taken(processes_per_core=2):
         outcome = flopline.run("gemm", "cases=128x128x128", "kernels=torch", "threads=1", "protocol.seconds=0.2")
     [busy] = outcome.json
     assert (outcome.status, busy["labels"], busy["details"]["repeats"]) == (0, ["busy"], 2)
