@@ -112,9 +112,10 @@ class UntilDecided(StoppingRule):
             if is_last:
                 limit = "protocol.timeout" if out_of_time else "--max-pairs"
                 return Decision(outcome, interval, f"undecided after {pairs} pair(s); {limit} allows more")
-        mean = fmean(pair.log_ratio for pair in evidence)
-        if self.gains_only and pairs >= 2 and mean > -self.threshold:
-            return Decision("unclear", Interval(math.exp(mean), 0.0, math.inf))
+        if self.gains_only and pairs >= 2:
+            mean = fmean(pair.log_ratio for pair in evidence)
+            if mean > -self.threshold:
+                return Decision("unclear", Interval(math.exp(mean), 0.0, math.inf))
         return None
 
 

@@ -18,7 +18,6 @@ from flopline.results.verdicts import (
 
 Pair = tuple[Result | None, Result | None]
 
-RECENT_SETTINGS = 8
 MAX_VALUES = 4  # At most this many values are shown for one setting that differs.
 
 
@@ -147,13 +146,13 @@ def differences(base: Sequence[Result], new: Sequence[Result]) -> Iterator[str]:
 
 def _settings(results: Sequence[Result]) -> dict[str, set[str]]:
     values: dict[str, set[str]] = defaultdict(set)
-    seen: dict[Hashable, list[object]] = defaultdict(list)
+    latest: dict[Hashable, object] = {}
     for one in results:
-        # Most results have the very settings of a recent one with their kernel, and add nothing.
+        # Most results have the very settings of the previous one with their kernel, and add nothing.
         key = (one.machine, one.device, one.threads, one.family, one.kernel, one.source, repr(one.options))
-        if (mappings := [one.versions, one.protocol]) in seen[key]:
+        if latest.get(key) == (one.versions, one.protocol):
             continue
-        seen[key] = [mappings, *seen[key][:RECENT_SETTINGS]]
+        latest[key] = one.versions, one.protocol
         facts = {"machine": one.machine, "device": one.device, "threads": one.threads, **one.setup("protocol.")}
         facts |= {f"{one.family}.options.{name}": value for name, value in one.options.items()}
         for name, value in {**facts, f"source of {one.family} {one.kernel}": one.source[:8]}.items():

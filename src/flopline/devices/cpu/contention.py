@@ -29,7 +29,8 @@ class WaitingMeter:
     def __call__(self, seconds: float) -> float:
         """Return the share that was lost of the `seconds` for which the process has been at work."""
         ran = time.process_time() - self._ran
-        # Stolen time is counted for whole cores, so a part of it fell into the rivals' turns.
+        # Stolen time is counted for whole cores, even while this process is stopped for another kernel to be timed.
+        # Only the part that fell into this process's own `seconds` is wanted.
         own_part = seconds / max(time.monotonic() - self._started, seconds, 1e-9)
         waits = _waits_since(self._threads)
         waited = sum(waits) + own_part * (_stolen_seconds() - self._stolen)
