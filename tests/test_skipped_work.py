@@ -44,6 +44,18 @@ def test_it_is_wrong(kernel, words):
     assert (result.status, result.seconds) == ("wrong", None) and words in result.reason
 
 
+@pytest.mark.parametrize("kernel", [subtle.keeps_one_row, subtle.keeps_a_packed_operand])
+def test_kept_work_is_found_in_a_call_that_outlasts_the_budget(kernel):
+    result = measure(kernel, seconds=1e-6, warmup_calls=0)
+    assert result.status == "wrong" and "consecutive calls" in result.reason
+
+
+def test_verify_calls_finds_a_skipped_call_that_the_budget_leaves_no_time_for():
+    kernel = subtle.computes_only_when(lambda number: number != 20)
+    assert measure(kernel, seconds=1e-6, warmup_calls=0).status == "ok"
+    assert measure(kernel, seconds=1e-6, warmup_calls=0, verify_calls=20).status == "wrong"
+
+
 def test_a_kept_answer_is_found_when_the_operands_are_too_large_to_copy(monkeypatch):
     monkeypatch.setattr(skipped_work, "MAX_COPIED_BYTES", 0)
     measured = try_kernel("gemm", cases_of("gemm", cases="16x16x16")[0], keeps_by(subtle.versions))

@@ -51,14 +51,15 @@ def _check_case(job: Job, kernel: Kernel, case: Case, device: Device, folder: Pa
     _, output = checker.call_once()
     checker.verify(output, "in the first call")
     checker.poison(output)
-    checker.verify_further_calls(1 + (job.protocol.verify_calls or 0))
+    checker.verify_further_call()
     consecutive_calls = ConsecutiveCalls(checker)
     seconds, output = checker.verify_with_new_values("with new values in the operands")
     checker.poison(output)
     # A call on new values is slower than one that is timed, so the quickest of a few decides how many are checked.
     if seconds < SLOW_CALL_SECONDS:
         seconds = min(checker.call_once()[0] for _ in range(3))
-    consecutive_calls.run(CHECKED_CALLS, checking_seconds([seconds], job.protocol.seconds))
+    required = 2 + (job.protocol.verify_calls or 0)  # Each of the two sets of values gets a call.
+    consecutive_calls.run(required, CHECKED_CALLS, checking_seconds([seconds], job.protocol.seconds))
     if job.protocol.edge_values is not False:
         checker.verify_with_edge_values()
 

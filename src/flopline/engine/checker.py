@@ -94,11 +94,10 @@ class Checker:
     def poison(self, output: Any) -> None:
         outputs.poison(output, self._operands.tensors)
 
-    def verify_further_calls(self, count: int) -> None:
-        for _ in range(count):
-            _, output = self.call_once()
-            self.verify(output, "in an extra run")
-            self.poison(output)
+    def verify_further_call(self) -> None:
+        _, output = self.call_once()
+        self.verify(output, "in an extra run")
+        self.poison(output)
 
     def verify_replay(self, replay: Callable[[], Any], when: str) -> None:
         """Check that replaying a graph writes the right output. The output is left poisoned."""

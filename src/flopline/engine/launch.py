@@ -77,7 +77,7 @@ def _checked_graphs(checker: Checker, device: StreamDevice, one_call_per_sample:
         for replay in replays:
             checker.verify_replay(replay, "in a graph's replay")
     except WrongOutput:
-        checker.verify_further_calls(1)  # If an ordinary call is wrong as well, the graph is not to blame.
+        checker.verify_further_call()  # If an ordinary call is wrong as well, the graph is not to blame.
         raise CannotCapture(NOT_REPRODUCED) from None
     return replays
 
@@ -95,7 +95,7 @@ def _is_ordered_with_stream(checker: Checker, device: StreamDevice) -> bool:
     try:
         checker.verify(copy, "on the current stream")
     except WrongOutput:
-        checker.verify_further_calls(1)
+        checker.verify_further_call()
         return False
     checker.poison(output)
     return True

@@ -42,7 +42,7 @@ def checking_seconds(call_seconds: Sequence[float], timing_seconds: float) -> fl
 class ConsecutiveCalls:
     """Checks call after call, while the operands change between two sets of values.
 
-    It is made before the operands get their new values, and run after that.
+    It is made before the operands get their new values, and run after that. Its first call has the earlier values.
     """
 
     def __init__(self, checker: Checker) -> None:
@@ -50,13 +50,13 @@ class ConsecutiveCalls:
         can_copy = sum(map(len, checker.varying_memory())) <= MAX_COPIED_BYTES
         self._earlier = checker.save_values() if can_copy else None
 
-    def run(self, calls: int, seconds: float) -> None:
-        """Check this many calls, or as many as the time allows, but at least one on each set of values."""
+    def run(self, required: int, wanted: int, seconds: float) -> None:
+        """Check the required number of calls, and go on to the wanted number for as long as the time allows."""
         checker, clock = self._checker, self._checker.device.clock
         end, when = clock() + seconds, "in consecutive calls with changing operands"
         value_sets = [self._earlier, checker.save_values()] if self._earlier else []
-        for count in range(calls):
-            if count >= len(value_sets) and clock() >= end:
+        for count in range(max(required, wanted)):
+            if count >= required and clock() >= end:
                 break
             if value_sets:
                 checker.restore_values(value_sets[count % 2])

@@ -107,17 +107,16 @@ class Trial:
         checker.verify(timed, "in the last timed call")
         readings = self.device.readings(checker.call, sampler.protocol.seconds)
         checker.poison(timed)
-        checker.verify_further_calls(sampler.protocol.verify_calls or 0)
         info = _plain(dict(getattr(checker.call, "info", {})))
-        calls, seconds = self._consecutive_calls_due()
-        consecutive_calls = ConsecutiveCalls(checker) if calls else None
+        required, (wanted, seconds) = self._required_calls(), self._wanted_calls()
+        consecutive_calls = ConsecutiveCalls(checker) if required or wanted else None
         when = "after timing, with new values in the operands"
         seconds_with_new_values, last = checker.verify_with_new_values(when, self._launch.replays)
         conditions["output"] = "reused" if outputs.addresses(last) == outputs.addresses(timed) else "allocated"
         checker.poison(last)
         del timed, last
         if consecutive_calls:
-            consecutive_calls.run(calls, seconds)
+            consecutive_calls.run(required, wanted, seconds)
         if self._is_first_round:
             self._check_way_of_working(seconds_with_new_values)
         return Measurement(
@@ -135,7 +134,14 @@ class Trial:
             conditions=conditions,
         )
 
-    def _consecutive_calls_due(self) -> tuple[int, float]:
+    def _required_calls(self) -> int:
+        """Return how many consecutive calls this round checks, however long they take.
+
+        The first round needs one, as only that call has new values in operands whose versions have not changed.
+        """
+        return max(self.sampler.protocol.verify_calls or 0, 1 if self._is_first_round else 0)
+
+    def _wanted_calls(self) -> tuple[int, float]:
         """Return this round's share of the consecutive calls that are checked, and the time that they may take."""
         protocol, samples = self.sampler.protocol, self.sampler.samples or [0.0]
         seconds = checking_seconds(samples, protocol.round_seconds)
