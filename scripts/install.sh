@@ -18,6 +18,9 @@ fi
 # Each of Neuron's SDKs needs a torch of its own choosing.
 case ",$extras," in *,neuron,* | *,neuron-traced,*) constraints=/dev/null ;; esac
 "$environment/bin/python" -m pip --version >/dev/null 2>&1 || "$environment/bin/python" -m ensurepip
-"$environment/bin/python" -m pip install -c "$constraints" "$@" -e ".${extras:+[$extras]}"
+"$environment/bin/python" -m pip install --no-compile -c "$constraints" "$@" -e ".${extras:+[$extras]}"
+# pip would compile the bytecode on one core, and this uses them all. As with pip, a file that does not compile is
+# no error: torch ships some that are written for a later Python.
+"$environment/bin/python" -W ignore -m compileall -qq -j 0 "$environment/lib" || true
 rm -f "$environment"/.flopline-*
 for installed in "$stamp" "$environment/.flopline-"; do echo "$state" > "$installed"; done
