@@ -305,7 +305,10 @@ def test_installing_leaves_torch_to_neurons_sdk(tmp_path, extras, pins_torch):
     python = tmp_path / "bin/python"
     python.parent.mkdir()
     # This interpreter has no torch, and its pip prints the constraints that it is given.
-    python.write_text('#!/bin/sh\n[ "$1" = -m ] || exit 1\n[ "$3" != install ] || cat "$5"\n')
+    python.write_text(
+        '#!/bin/sh\n[ "$1" = -m ] || exit 1\n'
+        'for argument; do [ "$previous" != -c ] || cat "$argument"; previous=$argument; done\n'
+    )
     python.chmod(0o755)
     printed = subprocess.check_output(["sh", "scripts/install.sh", tmp_path, extras], cwd=REPOSITORY, text=True)
     assert ("torch==" in printed) == pins_torch
