@@ -347,6 +347,13 @@ def test_a_number_that_json_lacks_loses_no_result(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("name", ["plain", "two,\nlines", "NaN", "r\u00e9seau\u2028", "caf\udce9"])
+def test_a_result_is_one_line_of_ascii_that_a_script_can_search(tmp_path, name):
+    write_results(tmp_path / "r.jsonl", [result(name=name)])
+    [line] = (tmp_path / "r.jsonl").read_text(encoding="ascii").splitlines()
+    assert '"kernel": "torch", "status": "ok"' in line and json.loads(line) == vars(result(name=name))
+
+
 @given(st.builds(Measurement, status=st.just("ok"), reason=TEXT, info=MAPPINGS, samples=st.just([0.125])), st.data())
 def test_a_journal_gives_back_its_round_or_nothing(folder, measurement, data):
     file = folder / "journal.jsonl"

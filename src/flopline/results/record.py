@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from statistics import median
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from flopline import storage
 from flopline.errors import BadInput
@@ -29,8 +30,6 @@ from flopline.results.fields import (
 
 FORMAT = 1
 CONFLICT_MARKERS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
-
-_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 Status = Literal["ok", "unsupported", "unchecked", "out_of_memory", "wrong", "implausible", "timeout", "error"]
 FAILURES = ("wrong", "implausible", "timeout", "error")
@@ -159,19 +158,21 @@ def write_results(path: Path, results: Iterable[Result]) -> None:
 
 def _encoded(result: Result) -> str:
     fields = vars(result).copy()
-    # Most of a line is its samples, and pydantic writes numbers several times as quickly as the json module.
-    samples = to_json(fields.pop("samples")).decode()
+    samples = to_json(fields.pop("samples")).decode()  # They are most of a line, so they are written without spaces.
     return f'{_encoded_fields(fields).removesuffix("}")}, "samples": {samples}}}'
 
 
 def _encoded_fields(fields: dict[str, Any]) -> str:
-    try:
-        return _encode(fields)
-    except ValueError:
-        # JSON has no infinity. A field that must be a number is then left out, and in any other it becomes text.
-        fields = {name: None if _is_not_finite(value) else value for name, value in fields.items()}
-        fields["details"] = {name: value for name, value in fields["details"].items() if not _is_not_finite(value)}
-        return _encode(json.loads(json.dumps(fields), parse_constant=str))
+    """Return JSON in ASCII, with the json module's spacing. pydantic writes it three times as quickly where it can."""
+    with suppress(PydanticSerializationError):
+        # An indented text has the spaces after the colons. A line break within a string is escaped, so it stays.
+        text = to_json(fields, indent=0).decode().replace(",\n", ", ").replace("\n", "")
+        if text.isascii() and "NaN" not in text and "Infinity" not in text:
+            return text
+    # JSON has no infinity. A field that must be a number is then left out, and in any other it becomes text.
+    fields = {name: None if _is_not_finite(value) else value for name, value in fields.items()}
+    fields["details"] = {name: value for name, value in fields["details"].items() if not _is_not_finite(value)}
+    return json.dumps(json.loads(json.dumps(fields), parse_constant=str))
 
 
 def _is_not_finite(value: object) -> bool:
@@ -219,10 +220,12 @@ def _parse(line: bytes) -> Result:
     _require_known_format(result.format)
     if result.status == "ok" and not result.seconds:
         raise BadInput("not a Flopline result (it is ok, but has no seconds)")
-    if not all(samples and (min(samples) > 0 or median(samples) > 0) for samples in result.samples):
-        raise BadInput("not a Flopline result (samples: a round has no time)")
-    if result.samples and any(len(times) != len(result.samples) for times in result.yardsticks.values()):
-        raise BadInput("not a Flopline result (yardsticks: each must have one time for each round of the samples)")
+    for samples in result.samples:
+        if not samples or (not all(samples) and median(samples) == 0):
+            raise BadInput("not a Flopline result (samples: a round has no time)")
+    for times in result.yardsticks.values():
+        if result.samples and len(times) != len(result.samples):
+            raise BadInput("not a Flopline result (yardsticks: each must have one time for each round of the samples)")
     return result
 
 
