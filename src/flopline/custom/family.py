@@ -98,7 +98,7 @@ class CustomFamily(Family):
         job = Job(family=self.name, problem=problem, hardware=host.cpu(), threads=threads, protocol=protocol)
         workspace = Workspace(context.sources.folders)
         with Session() as session:
-            server = session.servers.get(workspace, threads, measures=False)
+            server = session.servers.get(workspace, threads, purpose="inspect")
             with WorkerHandle(server, job, workspace, preload=[COUNTING]) as worker:
                 try:
                     declared: Declared = worker.call(Worker.evaluate, Code(f"{COUNTING}.declared"))

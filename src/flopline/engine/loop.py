@@ -79,8 +79,10 @@ def run_rounds(
             servers.restart(
                 candidate for group in due if group.rule.restarts_servers(index) for candidate in group.candidates
             )
-            for _, with_same_candidates in groupby(due, key=lambda group: group.candidates):
-                with WorkerPool(servers) as workers:
+            for _, neighbours in groupby(due, key=lambda group: group.candidates):
+                with_same_candidates = list(neighbours)
+                with_compiler = index > 0 and _can_share_compiler(with_same_candidates, journal)
+                with WorkerPool(servers, with_compiler=with_compiler) as workers:
                     this_round = Round(index, workers, models, machine_is_warm)
                     for group in with_same_candidates:
                         earlier = {entry: journal.rounds(group.keys[entry]) for entry in due[group]}
@@ -90,6 +92,17 @@ def run_rounds(
                         before, left[group] = left[group], group.seconds_left(journal)
                         advance(before - left[group], f"round {index + 1}, {group.entries[0].case.name}")
                 machine_is_warm = True
+
+
+def _can_share_compiler(groups: Sequence[Group], journal: Journal) -> bool:
+    """Say from their first round whether these groups' workers should find torch's compiler already imported.
+
+    The compiler reads its settings from the environment as it is imported, so a kernel that sets variables must import
+    it itself. So must a worker on an accelerator, whose driver the import may start and a fork would break.
+    """
+    first = [found for group in groups for key in group.keys.values() for found in journal.rounds(key)[:1]]
+    on_cpu = all(candidate.job.hardware.kind == "cpu" for candidate in groups[0].candidates)
+    return on_cpu and any(one.imported_compiler for one in first) and not any(one.set_variables for one in first)
 
 
 def _rounds_due(groups: Sequence[Group], journal: Journal) -> Iterator[tuple[int, dict[Group, list[Entry]]]]:

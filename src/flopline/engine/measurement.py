@@ -41,6 +41,8 @@ class Measurement:
     conditions: dict[str, Any] = field(default_factory=dict)  # These are stored in the result's `protocol`.
     yardsticks: dict[str, float] = field(default_factory=dict)  # Each calibration loop's time beside the samples.
     waiting_share: float = 0.0  # The share of the turns for which other processes held the cores.
+    imported_compiler: bool = False  # Whether the worker has imported the modules of `torch.compile`.
+    set_variables: bool = False  # Whether the kernel has changed its process's environment variables.
     cost_seconds: float = 0.0  # All the time that the worker spent, which counts towards protocol.timeout.
     measured_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 

@@ -10,7 +10,7 @@ from flopline.devices import cores
 from flopline.engine.job import Candidate, Job, Workspace
 from flopline.engine.processes import Server, StepFailed, WorkerProcess
 from flopline.engine.servers import Servers
-from flopline.engine.worker import Worker
+from flopline.engine.worker import TORCH_COMPILER, Worker
 from flopline.operations.code import Code
 
 P = ParamSpec("P")
@@ -110,8 +110,9 @@ class WorkerHandle:
 class WorkerPool:
     """A worker for each candidate. On a CPU they are all kept on the same cores."""
 
-    def __init__(self, servers: Servers) -> None:
-        self._servers = servers
+    def __init__(self, servers: Servers, *, with_compiler: bool = False) -> None:
+        """`with_compiler` has the server import torch's compiler, which would take seconds in every worker."""
+        self._servers, self._with_compiler = servers, with_compiler
         self._handles: dict[Candidate, WorkerHandle] = {}
         self._cpus: list[int] | None = None
 
@@ -126,9 +127,15 @@ class WorkerPool:
             job, workspace = candidate.job, candidate.workspace
             if self._cpus is None:
                 self._cpus = cores_for(job)
-            server = self._servers.get(workspace, job.threads)
+            server = self._servers.get(workspace, job.threads, "measure compiled" if self._with_compiler else "measure")
             self._handles[candidate] = WorkerHandle(
-                server, job, workspace, candidate.kernel.code, cpus=self._cpus, kernel_digest=candidate.kernel.source
+                server,
+                job,
+                workspace,
+                candidate.kernel.code,
+                cpus=self._cpus,
+                preload=[TORCH_COMPILER] if self._with_compiler else [],
+                kernel_digest=candidate.kernel.source,
             )
         return self._handles[candidate]
 

@@ -30,8 +30,9 @@ SHUTDOWN_SECONDS = 1.0
 STOP_SECONDS = 0.005  # The longest wait for a worker to stop.
 STOP_POLL_SECONDS = 5e-5
 POLL_SECONDS = 0.5  # While it waits for a step, the session looks this often whether the worker still lives.
+# The garbage collector is off in a server, where it would only slow down the imports. Each worker turns it on.
 START = (
-    "import json, sys; before, after = json.loads(sys.argv[1]); "
+    "import gc, json, sys; gc.disable(); before, after = json.loads(sys.argv[1]); "
     "sys.path[:] = dict.fromkeys(before + sys.path + after); "
     "from flopline.engine import torch_path; torch_path.avoid_special_characters(); "
     "from flopline.engine.server import main; main(int(sys.argv[2]))"

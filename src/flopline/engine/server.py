@@ -71,6 +71,7 @@ def _fork(request: StartWorker, own: Connection) -> int:
         return pid
     try:
         own.close()
+        gc.enable()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         die_with_parent()
         adopt_orphans()  # What a worker has started then comes to the server only when that worker ends.

@@ -3,7 +3,8 @@
 import atexit
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from itertools import product
+from typing import Literal, NamedTuple, get_args
 
 from flopline.engine import worker
 from flopline.engine.job import Candidate, Python, Workspace
@@ -27,13 +28,17 @@ CHANGING_VARIABLES = ("PYTEST_CURRENT_TEST",)
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 MAX_IDLE_SERVERS = 3  # Each holds a few hundred MiB.
 
+# What a server imports stays in all its later workers. So that it cannot change a time, workers that only inspect an
+# operation have a server of their own. So do those for which torch's compiler is imported in advance.
+Purpose = Literal["measure", "measure compiled", "inspect"]
+
 
 class ServerKey(NamedTuple):
     """Everything that is fixed once a server has started. Workers that agree in it share a server."""
 
     python: Python | None
     environment: tuple[tuple[str, str], ...]
-    measures: bool
+    purpose: Purpose
 
 
 _idle: dict[ServerKey, Server] = {}  # The servers that earlier sessions left, with the oldest first.
@@ -56,6 +61,11 @@ def worker_environment(threads: int, variables: Iterable[tuple[str, str]] = ()) 
     return {name: value for name, value in merged.items() if given.get(name) != ""}
 
 
+def _key(workspace: Workspace, threads: int, purpose: Purpose) -> ServerKey:
+    environment = worker_environment(threads, workspace.variables)
+    return ServerKey(workspace.python, tuple(sorted(environment.items())), purpose)
+
+
 class Servers:
     def __init__(self) -> None:
         if worker.is_worker_process:
@@ -65,24 +75,19 @@ class Servers:
             )
         self._in_use: dict[ServerKey, Server] = {}
 
-    def get(self, workspace: Workspace, threads: int, *, measures: bool = True) -> Server:
-        """Return a started server.
-
-        Workers that only inspect an operation get one apart from those that measure, so that whatever they
-        import cannot change a time.
-        """
-        environment = worker_environment(threads, workspace.variables)
-        key = ServerKey(workspace.python, tuple(sorted(environment.items())), measures)
+    def get(self, workspace: Workspace, threads: int, purpose: Purpose = "measure") -> Server:
+        """Return a started server."""
+        key = _key(workspace, threads, purpose)
         if key not in self._in_use:
-            self._in_use[key] = _idle.pop(key) if key in _idle else Server(environment, workspace.python)
+            self._in_use[key] = _idle.pop(key) if key in _idle else Server(dict(key.environment), key.python)
         self._in_use[key].start()
         return self._in_use[key]
 
     def restart(self, candidates: Iterable[Candidate]) -> None:
-        """Replace the servers of these candidates, which then import torch side by side."""
-        for server in {self.get(candidate.workspace, candidate.job.threads) for candidate in set(candidates)}:
-            server.close()
-            server.start()
+        """End the servers of these candidates, so that their next workers come from new ones."""
+        for candidate, purpose in product(set(candidates), get_args(Purpose)):
+            if server := self._in_use.get(_key(candidate.workspace, candidate.job.threads, purpose)):
+                server.close()
 
     def release(self, *, keep_running: bool) -> None:
         """Leave the servers to the next session, or end every server of this process."""

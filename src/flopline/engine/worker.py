@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from flopline.engine.trial import Trial
     from flopline.operations.problem import Problem
 
+TORCH_COMPILER = "torch._inductor.compile_fx"  # Importing this brings in nearly all that `torch.compile` needs.
+# torch's compiler sets these variables for itself, so they say nothing about a kernel. Each is the start of a name.
+COMPILERS_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "_TORCHINDUCTOR")
+
 is_worker_process = False
 
 
@@ -53,6 +57,7 @@ class Worker:
         os.environ.update(workspace.cache_variables)
         self._device = import_module(job.hardware.module).Runtime(job.hardware, job.threads, kernel_digest)
         self._make_problem: Callable[..., Problem] = job.problem.load()
+        self._variables_at_start = _variables()
 
     def load(self, kernel: Code) -> set[str]:
         """Import the kernel, and return the keywords that it names."""
@@ -124,7 +129,12 @@ class Worker:
         if compiler := sys.modules.get("torch._dynamo"):
             compiler.reset()
         options = {name: value for name, value in self._job.options.items() if name in self._keywords}
-        return replace(measurement, options=options)
+        return replace(
+            measurement,
+            options=options,
+            imported_compiler=TORCH_COMPILER in sys.modules,
+            set_variables=_variables() != self._variables_at_start,
+        )
 
     @property
     def device(self) -> "Device":
@@ -171,6 +181,10 @@ class Worker:
             sys.stdout.flush()
             if self._device:
                 self._device.before_stop()
+
+
+def _variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(COMPILERS_VARIABLES)}
 
 
 def serve(connection: Connection) -> None:
