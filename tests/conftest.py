@@ -1,9 +1,14 @@
 import compileall
+import gc
 import os
 import shutil
 import sys
 import tarfile
 from pathlib import Path
+
+# The tests run side by side, so a thread that spins while it waits takes a core from another test. OpenMP reads this
+# as torch is imported.
+os.environ["GOMP_SPINCOUNT"] = "1000"
 
 import pytest
 from hypothesis import Phase, settings
@@ -22,6 +27,11 @@ def pytest_sessionstart(session):
         compileall.compile_dir(REPOSITORY / "src", quiet=1)
 
 
+def pytest_collection_finish():
+    """Spare every garbage collection a scan of the libraries that the tests have imported."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Keep tests off the user's cache and device locks."""
@@ -38,6 +48,12 @@ def isolated(tmp_path_factory):
             patch.setenv(f"GIT_{role}_NAME", "test")
             patch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
         yield
+
+
+@pytest.fixture
+def spinning_threads(monkeypatch):
+    """Let the idle threads of workers spin for as long as they do outside the tests."""
+    monkeypatch.delenv("GOMP_SPINCOUNT")
 
 
 @pytest.fixture

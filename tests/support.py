@@ -17,6 +17,7 @@ from flopline.engine.checker import Checker
 from flopline.engine.job import Candidate, Entry, Job, Workspace
 from flopline.engine.measurement import Measurement, failed_measurement
 from flopline.engine.protocol import Protocol
+from flopline.engine.skipped_work import CHECKED_CALLS
 from flopline.engine.timing import WarmUp
 from flopline.engine.trial import Trial
 from flopline.families import built_in as families
@@ -86,18 +87,22 @@ def built_in(family, name):
     return Code(f"flopline.families.{family}.{families()[family].kernels[name]}").load()
 
 
-def measure_here(kernel, problem, device, protocol, *, cold=False, **context):
+def measure_here(kernel, problem, device, protocol, *, cold=False, checked_earlier=0, **context):
     """Take one round of one turn in this process, as a worker would."""
-    trial = Trial(Checker(kernel, problem, device, context), protocol, cold=cold)
+    trial = Trial(Checker(kernel, problem, device, context), protocol, cold=cold, checked_earlier=checked_earlier)
     trial.take_turn(WarmUp(0))
     return trial.finish()
 
 
 def try_kernel(family, case, kernel, calls=3):
-    """Return the measurement of a kernel on the CPU, whether it passes or fails."""
+    """Return the measurement of a kernel on the CPU, whether it passes or fails.
+
+    Only a few consecutive calls are checked, as tests/test_skipped_work.py covers the faults that need many.
+    """
     try:
-        problem = problem_of(family, case)
-        return measure_here(kernel, problem, Runtime(host.cpu(), 1), Protocol(calls=calls), **case.identity())
+        problem, device = problem_of(family, case), Runtime(host.cpu(), 1)
+        protocol = Protocol(calls=calls, verify_calls=2)
+        return measure_here(kernel, problem, device, protocol, checked_earlier=CHECKED_CALLS, **case.identity())
     except Exception as error:
         return failed_measurement(error)
 

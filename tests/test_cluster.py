@@ -96,6 +96,7 @@ def test_bad_input_is_refused_before_any_job_is_sent(flopline, more, words):
 
 def test_two_clones_share_data_and_traces_and_merge_their_metrics(tmp_path):
     first = Repository.create(tmp_path / "first")
+    first.set(families=["sparse", "chain", "mhc"])  # The first two have data and traces to share.
     first.run("dvc", "remote", "add", "--default", "shared", str(tmp_path / "remote"))
     first.repro()
     first.commit()

@@ -78,7 +78,7 @@ def test_make_repro_from_an_archive_keeps_an_environments_torch(source, tmp_path
     environment, packages = new_environment(tmp_path / "my environment")
     (packages / "torch-2.9.7.dist-info").mkdir()
     (packages / "torch-2.9.7.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2.9.7\n")
-    (source / "params.yaml").write_text(yaml.safe_dump(QUICK))
+    (source / "params.yaml").write_text(yaml.safe_dump({**QUICK, "families": ["gemm"]}))
     text = shell(source, "make", "repro", f"VENV={environment}", f"PIP_ARGS={' '.join(OFFLINE)}")
     assert "The report is" in text and not (source / ".venv").exists()
     assert '"torch": "2.9.7"' in next(source.glob("metrics/cases/*/gemm.jsonl")).read_text()

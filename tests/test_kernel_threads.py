@@ -8,7 +8,7 @@ BUSY_THREADS = {"in_openmp": 2, "in_openblas": 2, "alone": 1, "in_openmp_at_firs
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])
-def test_a_kernels_own_threads_are_sampled_and_no_others_stay_awake(flopline, cache):
+def test_a_kernels_own_threads_are_sampled_and_no_others_stay_awake(flopline, spinning_threads, cache):
     kernels = ",".join(f"threaded.{name}" for name in BUSY_THREADS)
     settings = ["gemm.cases=[256x256x256,260x256x256]", "threads=2", "protocol.calls=4", f"protocol.cache={cache}"]
     results = flopline.run("gemm", *settings, f"gemm.kernels=[{kernels}]").json
