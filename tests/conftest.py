@@ -1,5 +1,4 @@
 import compileall
-import gc
 import os
 import shutil
 import sys
@@ -25,11 +24,6 @@ def pytest_sessionstart(session):
     """Spare hundreds of subprocesses compiling Flopline, as each would where PYTHONDONTWRITEBYTECODE is set."""
     if not hasattr(session.config, "workerinput"):
         compileall.compile_dir(REPOSITORY / "src", quiet=1)
-
-
-def pytest_collection_finish():
-    """Spare every garbage collection a scan of the libraries that the tests have imported."""
-    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
