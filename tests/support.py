@@ -16,7 +16,8 @@ from flopline.checks.subject import Subject
 from flopline.cli.main import main
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
-from flopline.engine.job import Candidate, Entry, Job, Workspace
+from flopline.engine.job import Candidate, Entry, Job
+from flopline.engine.workspace import Workspace
 from flopline.engine.measurement import Measurement, failed_measurement
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.build_result import build_result

@@ -9,11 +9,11 @@ from typing import Any
 
 from flopline.api import comparing, fuzzing, interception, pairing, running, tuning
 from flopline.api.choices import Choices
+from flopline.api.head_start import start_server
 from flopline.api.request import KernelArgument, OperationArgument, Request, importable
 from flopline.api.results import Results
 from flopline.api.sides import side_requests
 from flopline.api.verdicts import Verdicts
-from flopline.devices import host
 from flopline.engine.fuzzing.record import Tried
 from flopline.errors import BadInput, suggest
 from flopline.planning.project import Project
@@ -73,7 +73,7 @@ def fuzz(
     fuzzing.require_usable(seconds, seed)
     request = Request(op)
     config = request.config([request.add_kernel(kernel)], cases, settings)
-    running.start_server(config.shared.threads or host.usable_cores())
+    start_server(config.shared.threads)
     [tried] = fuzzing.fuzz_task(request.task(config), sizes, seconds, seed)
     fuzzing.raise_unless_passed(tried)
     return tried
@@ -92,7 +92,7 @@ def run(
     overwrite, retry = (bool(settings.pop(name, False)) for name in ("overwrite", "retry"))
     request = Request(op)
     config = request.config(None if kernels is None else request.add_kernels(kernels), cases, settings)
-    running.start_server(config.shared.threads or host.usable_cores())
+    start_server(config.shared.threads)
     task = request.task(config)
     return Results(running.run_tasks([task], task.out, overwrite=overwrite, retry=retry))
 
@@ -111,7 +111,7 @@ def ab(
     request = Request(op)
     requests = side_requests(request, base, new, settings)
     config = request.config(None, cases, settings)
-    running.start_server(config.shared.threads or host.usable_cores())
+    start_server(config.shared.threads)
     with set_up(requests, request.project) as sides:
         task = request.task(config, finds_kernels=False, builder=builder_for(sides, None))
         found = pairing.compare_sides([task], sides, threshold, max_pairs, with_turns=samples, overwrite=overwrite)
@@ -135,7 +135,7 @@ def tune(
     tried = tuning.settings_from(plain(options))
     request = Request(op)
     config = request.config([request.add_kernel(kernel)], cases, settings)
-    running.start_server(config.shared.threads or host.usable_cores())
+    start_server(config.shared.threads)
     task = request.task(config)
     choices, _ = tuning.tune_task(task, tried, threshold, task.out, overwrite=overwrite)
     return choices

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from flopline.api.folders import journal_in
-from flopline.engine.job import Candidate, Entry, Workspace
+from flopline.engine.job import Candidate, Entry
 from flopline.engine.rules.stopping import FixedRounds
 from flopline.engine.session import compiling, retrying, search
 from flopline.engine.session.journal import Journal
@@ -128,9 +128,3 @@ def compile_task(task: Task, *, anew: bool = False) -> list[Path]:
 
 def is_compiled(task: Task) -> bool:
     return all(map(compiling.is_compiled, compiling.cached_models(task.entries())))
-
-
-def start_server(threads: int) -> None:
-    """Start a fork server ahead of need, so that it imports torch while the settings are composed and planned."""
-    with Session() as session:
-        session.servers.get(Workspace(), threads)

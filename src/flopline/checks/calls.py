@@ -32,8 +32,7 @@ def new_values(subject: Subject) -> None:
     # The replays go first, or an ordinary call could leave them a result that they do not compute themselves.
     for replay in subject.replays:
         subject.verify_replay(replay)
-    subject.device.park_idle_threads()  # This call's time is held against those of the timed calls.
-    subject.seconds_with_new_values, output = subject.call_once()
+    subject.seconds_with_new_values, output = subject.call_between_checks()
     subject.verify_and_poison(output)
     subject.reuses_output = outputs.addresses(output)[:1] == outputs.addresses(subject.output)[:1]
     subject.output = None
@@ -68,7 +67,7 @@ def on_edge_values(subject: Subject, edge: Edge) -> None:
     """
     checked = subject.details.setdefault("edge_values", [])
     if subject.use_edge_values(edge):
-        _, output = subject.call_once()
+        _, output = subject.call_between_checks()
         if subject.verify_if_fair(output):
             checked.append(edge.name)
         subject.poison(output)

@@ -1,5 +1,6 @@
 """Saying where an output is wrong, since the pattern often names the bug: a tail, one tile, or a single element."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,8 @@ def where_it_differs(difference: Tensor, reference: Tensor, allowed: Tensor | fl
     size = difference.abs().nan_to_num(torch.inf, torch.inf)
     largest = size.max()
     wrong = size.isinf() if largest.isinf() else (size > allowed) & (size >= SHARE_OF_LARGEST * largest)
-    index = tuple(int(one) for one in torch.unravel_index(size.argmax(), size.shape)) if size.dim() else ()
+    # torch's own `unravel_index` would import SymPy, which takes each worker longer than all its checks.
+    index = tuple(map(int, np.unravel_index(int(size.argmax()), size.shape)))
     expected = reference[index].item()
     return described(wrong if wrong.any() else size == largest, index, expected + difference[index].item(), expected)
 

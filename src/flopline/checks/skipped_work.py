@@ -43,6 +43,7 @@ def consecutive_calls(subject: Subject) -> None:
     wanted = math.ceil(CHECKED_CALLS / effort.rounds) - subject.checked_calls
     if effort.checked_earlier >= CHECKED_CALLS or typical > seconds:
         wanted = 0
+    subject.device.park_idle_threads()
     end = clock() + seconds
     for count in range(max(required, wanted)):
         if count >= required and clock() >= end:

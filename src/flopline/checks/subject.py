@@ -106,6 +106,13 @@ class Subject:
         seconds, returned = self.time_call()
         return seconds, self.answer(returned)
 
+    def call_between_checks(self) -> tuple[float, Any]:
+        """Call once, with the idle threads of the checks and then those of the kernel parked, since they would spin."""
+        self.device.park_idle_threads()
+        seconds, answer = self.call_once()
+        self.device.park_kernel_threads()
+        return seconds, answer
+
     def time_call(self) -> tuple[float, Any]:
         return self._timed(self.call)
 

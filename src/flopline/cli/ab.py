@@ -6,7 +6,6 @@ from typing import Any
 
 from flopline.api import pairing
 from flopline.cli.output import check_files_to_write, show_verdicts
-from flopline.cli.run import start_server_early
 from flopline.config.options import read_option
 from flopline.config.tasks import make_tasks
 from flopline.errors import BadInput
@@ -48,7 +47,6 @@ def _compare(project: Project, requests: list[SideRequest], arguments: Namespace
     check_files_to_write(arguments.html)
     threshold = read_threshold(arguments.threshold or pairing.DEFAULT_THRESHOLD)
     max_pairs = read_max_pairs(arguments.max_pairs or pairing.DEFAULT_MAX_PAIRS)
-    start_server_early(arguments.overrides)
     with set_up(requests, project) as sides:
         builder = builder_for(sides, arguments.build)
         tasks = make_tasks(

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from flopline.api import fuzzing
 from flopline.cli.output import end
-from flopline.cli.run import start_server_early
 from flopline.config.tasks import make_tasks
 from flopline.engine.fuzzing.record import Finding, Tried
 from flopline.errors import BadInput
@@ -27,7 +26,6 @@ def main(arguments: Namespace) -> int:
     seconds = fuzzing.DEFAULT_SECONDS if arguments.seconds is None else arguments.seconds
     fuzzing.require_usable(seconds, arguments.seed)
     sizes = dict(map(_read_size, arguments.size))
-    start_server_early(arguments.overrides)
     [task] = make_tasks(Project.around(Path.cwd()), arguments.overrides)
     searches = fuzzing.fuzz_task(task, sizes, seconds, arguments.seed)
     if arguments.json:

@@ -1,10 +1,13 @@
 """The entry point. A command's module is imported only when it runs, so that --help answers at once."""
 
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from flopline.system.exiting import exit_status
+
+MEASURING_COMMANDS = ("run", "ab", "tune", "fuzz")
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -15,8 +18,19 @@ def _dispatch(argv: Sequence[str]) -> int:
         top.parse_args(argv)
     # Intermixed parsing lets a flag stand between overrides.
     arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
+    if argv[0] in MEASURING_COMMANDS and not getattr(arguments, "list", False):
+        _start_server(arguments.overrides)
     status: int = import_module(f"flopline.cli.{argv[0]}").main(arguments)
     return status
+
+
+def _start_server(overrides: Sequence[str]) -> None:
+    """Guess the thread count, so that torch is imported while Hydra composes the settings. A launcher needs none."""
+    from flopline.api.head_start import start_server
+
+    if not any(override.lstrip("+").startswith("hydra") for override in overrides):
+        given = re.findall(r"^threads=([1-9]\d?)(?:,.*)?$", "\n".join(overrides), re.MULTILINE)
+        start_server(int(given[-1]) if given else None)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

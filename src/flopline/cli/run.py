@@ -1,7 +1,6 @@
 """`flopline run`."""
 
 import json
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ from flopline.cli.output import show_results
 from flopline.cluster import sweep
 from flopline.config import launcher
 from flopline.config.tasks import make_tasks
-from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.findings import formats, tables
 from flopline.operations.base import Case
@@ -46,16 +44,9 @@ def main(arguments: Namespace) -> int:
         for line in unfinished:
             console.say(line)
         return gate.FAILED if unfinished else status
-    start_server_early(overrides)
     tasks = make_tasks(project, overrides, multirun=arguments.multirun, label=arguments.label)
     results, folder = measure(tasks, overwrite=arguments.overwrite, retry=arguments.retry)
     return show_results(results, folder, as_json=arguments.json)
-
-
-def start_server_early(overrides: Sequence[str]) -> None:
-    """Guess the thread count, so that torch is imported while Hydra composes the settings."""
-    given = re.findall(r"^threads=([1-9]\d?)(?:,.*)?$", "\n".join(overrides), re.MULTILINE)
-    running.start_server(int(given[-1]) if given else host.usable_cores())
 
 
 def measure(

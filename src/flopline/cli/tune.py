@@ -8,7 +8,6 @@ from pathlib import Path
 from flopline.api import folders, pairing, tuning
 from flopline.api.choices import CHOICES, Choice, Setting
 from flopline.cli.output import end
-from flopline.cli.run import start_server_early
 from flopline.config.options import split_swept_options
 from flopline.config.tasks import make_tasks
 from flopline.findings.formats import duration, printable
@@ -26,7 +25,6 @@ def main(arguments: Namespace) -> int:
     threshold = read_threshold(arguments.threshold or pairing.DEFAULT_THRESHOLD)
     overrides, options = split_swept_options(arguments.overrides, limit=tuning.MAX_SETTINGS + 1)
     settings = tuning.settings_from(options)
-    start_server_early(overrides)
     [task] = make_tasks(Project.around(Path.cwd()), overrides)
     # The settings are part of what names the default folder.
     folder = task.out or folders.default_folder([task.with_job(options=options)], overwrite=arguments.overwrite)

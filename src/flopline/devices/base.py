@@ -105,6 +105,9 @@ class Device(ABC):
     def park_idle_threads(self) -> None:
         """Park the threads that the check started, so that they do not spin during the timing."""
 
+    def park_kernel_threads(self) -> None:
+        """Park the kernel's threads if the checks have others, so that they do not spin while those compute."""
+
     @abstractmethod
     def evict_cache(self) -> None:
         """Empty the caches, so that the next call reads its operands from memory."""

@@ -8,11 +8,11 @@ from typing import Any
 from flopline.checks.settings import Effort, KernelContext
 from flopline.devices.hardware import Hardware
 from flopline.engine.protocol import Protocol
+from flopline.engine.workspace import Workspace
 from flopline.operations.base import Case
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
 from flopline.results.fields import Origin
-from flopline.sources.revision import Revision
 from flopline.system import storage
 
 
@@ -62,27 +62,6 @@ class Job:
         """A digest that changes with anything that would change the job's measurements."""
         settings = [self.family, self.threads, self.protocol.model_dump(), self.options]
         return storage.digest([*settings, asdict(self.hardware), self.versions, self.environment, self.depends_on])
-
-
-@dataclass(frozen=True)
-class Python:
-    """An interpreter, and the folders that go before and after its own on the import path."""
-
-    executable: str
-    before: tuple[str, ...] = ()
-    after: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """Where a worker's code comes from, and the process that it runs in. The sides of `ab` may differ in it."""
-
-    folders: tuple[str, ...] = ()  # The user's modules are imported from these.
-    python: Python | None = None  # None stands for this process's interpreter.
-    variables: tuple[tuple[str, str], ...] = ()  # An empty value unsets the variable.
-    revision: Revision | None = None  # The kernel comes from this, if it does not come from the working tree.
-    cache_variables: tuple[tuple[str, str], ...] = ()  # These give a side compiler caches of its own.
-    tree: Path | None = None  # If this is set, results list the libraries that were loaded from below it.
 
 
 @dataclass(frozen=True, eq=False)

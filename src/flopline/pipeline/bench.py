@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flopline import devices
 from flopline.api import running
+from flopline.api.head_start import start_server
 from flopline.engine.session.journal import Journal
 from flopline.errors import BadInput
 from flopline.pipeline import stamps
@@ -50,6 +51,7 @@ def _copies(project: Project, stage: str) -> Mapping[str, Path]:
 
 def _measure(project: Project, name: str, plan: Plan, journal: Journal) -> list[Result]:
     job = plan.job
+    start_server(job.threads)
     if (job.hardware, job.versions) != (devices.find_again(job.hardware), environment.versions(job.hardware)):
         raise BadInput("the plan was made on other hardware or with other libraries; run `dvc repro` to plan again")
     task = _task(project, name, plan)

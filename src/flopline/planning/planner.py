@@ -8,10 +8,11 @@ from typing import Any
 from flopline import devices
 from flopline.devices import host
 from flopline.devices.hardware import Hardware
-from flopline.engine.job import Candidate, Entry, Job, Workspace
+from flopline.engine.job import Candidate, Entry, Job
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.compiling import compiler_versions
 from flopline.engine.session.estimate import estimate_seconds
+from flopline.engine.workspace import Workspace
 from flopline.errors import BadInput
 from flopline.families import built_in
 from flopline.families.user.cases import Settings as CustomSettings

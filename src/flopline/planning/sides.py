@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flopline.engine.job import Python, Workspace
+from flopline.engine.workspace import Python, Workspace
 from flopline.errors import BadInput
 from flopline.operations.family import Kernel, as_override
 from flopline.planning.building import Builder, working_tree

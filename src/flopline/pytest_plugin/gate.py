@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from flopline.api import pairing, running, unbuilt
+from flopline.api import pairing, unbuilt
+from flopline.api.head_start import start_server
 from flopline.api.portable import PortableCall
 from flopline.api.verdicts import Verdicts
-from flopline.devices import host
 from flopline.errors import BadInput
 from flopline.operations.family import Kernel
 from flopline.planning.building import Builder
@@ -39,7 +39,7 @@ def gate(config: pytest.Config, recording: Recording, settings: Settings, scratc
         changes = Changes(revision, recording.modules)
         if not changes.files:
             return Gated(None, len(recording.checks), {})
-        running.start_server(settings.defaults.get("threads") or host.usable_cores())
+        start_server(settings.defaults.get("threads"))
         builder = _built(sides, recording.checks, settings)
         variables = {**os.environ, **dict(sides[0].workspace.cache_variables)}
         base = record_base(config, revision, [check.key for check in recording.checks], variables, scratch)

@@ -1,5 +1,7 @@
 """How a command ends: on bad input, a closed stream or Ctrl-C, with one line and no traceback."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,7 @@ from flopline.errors import BadInput
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command, and return its exit status."""
+    atexit.register(gc.freeze)  # Python would otherwise spend a tenth of a second on garbage as it exits.
     _prepare_streams()
     with _noting_interrupts() as interrupted:
         try:

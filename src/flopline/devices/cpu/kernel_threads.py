@@ -37,6 +37,11 @@ class KernelThreads:
                 pool.rest()
         self._since = self._cpu_seconds()
 
+    def park_own_pool(self) -> None:
+        """Park the kernel's pool, unless it is OpenMP's, in which the checks compute too."""
+        if self._pool and self._pool is not self._openmp:
+            self._pool.rest()
+
     def yardsticks(self) -> dict[str, float]:
         """Return each calibration loop's time on the slowest core, since a call ends only when its last thread does."""
         cores = self._busy(self._pool)

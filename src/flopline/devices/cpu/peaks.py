@@ -1,5 +1,6 @@
 """Measures a CPU's ceilings inside a worker. Each ceiling is the best of many short trials, spread over time."""
 
+import math
 import os
 import time
 import timeit
@@ -19,7 +20,9 @@ PASSES = 8
 TRY_SECONDS = 0.004
 SMALLEST_SET = 2**14  # This is the smallest working set of one thread, in bytes.
 MIN_MEMORY_SET = 2**28
-LIBRARY_SIDE = 1024
+LIBRARY_SIDES = (256, 512, 1024)
+# A library's product is tried for this long at each size, since threads that have just started share a core at first.
+LIBRARY_SECONDS = 0.08
 
 Work = Callable[[int], object]  # The argument is the thread's number.
 
@@ -108,13 +111,20 @@ def _one_pass(pinned: PinnedThreads, addresses: list[int], sizes: list[int]) -> 
 
 
 def _library_rate(dtype: str) -> float:
-    def seconds(side: int, tries: int) -> float:
+    def best_seconds(side: int) -> float:
         operand = torch.randn(side, side).to(getattr(torch, dtype))
         call = partial(torch.nn.functional.linear, operand, operand)
         if dtype == "int8":
             call = partial(torch._int_mm, operand, operand.T)
-        return min(timeit.repeat(call, number=1, repeat=tries))
+        end, best = time.perf_counter() + LIBRARY_SECONDS, math.inf
+        while time.perf_counter() < end:
+            best = min(best, timeit.timeit(call, number=1))
+        return best
 
     # Without native instructions for this type, a large product would take seconds.
-    side = LIBRARY_SIDE if seconds(LIBRARY_SIDE // 4, 3) < 0.002 else LIBRARY_SIDE // 4
-    return 2 * side**3 / seconds(side, PASSES)
+    rate = 0.0
+    for side in LIBRARY_SIDES:
+        if rate and 2 * side**3 / rate > LIBRARY_SECONDS:
+            break
+        rate = max(rate, 2 * side**3 / best_seconds(side))
+    return rate

@@ -91,6 +91,9 @@ class Runtime(Device):
     def park_idle_threads(self) -> None:
         self._kernel_threads.park_other_pools()
 
+    def park_kernel_threads(self) -> None:
+        self._kernel_threads.park_own_pool()
+
     def yardsticks(self) -> dict[str, float]:
         return self._kernel_threads.yardsticks()
 

@@ -20,8 +20,10 @@ from typing import NoReturn
 
 import psutil
 
-import flopline.engine.worker.trial  # noqa: F401 (Workers need it, and it imports torch.)
-from flopline.engine.processes.handles import EndWorker, StartWorker
+import flopline.engine.worker.subjects
+import flopline.engine.worker.trial  # noqa: F401 (Workers need these two, which import torch.)
+from flopline.engine.processes.server import EndWorker, StartWorker
+from flopline.engine.processes.servers import Servers
 from flopline.engine.worker import steps
 from flopline.system.lifetime import adopt_orphans, die_with_parent
 
@@ -86,6 +88,7 @@ def _fork(request: StartWorker, own: Connection) -> int:
         if request.is_branch:
             main(descriptor)
         gc.enable()
+        Servers.are_out_of_reach = True
         steps.serve(Connection(descriptor))
     finally:
         os._exit(0)

@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from flopline.devices import cores
-from flopline.engine.job import Candidate, Job, Workspace
+from flopline.engine.job import Candidate, Job
 from flopline.engine.measurement import Measurement
 from flopline.engine.processes.handles import StepFailed, WorkerProcess
 from flopline.engine.processes.servers import Servers
 from flopline.engine.worker.steps import Worker
+from flopline.engine.workspace import Workspace
 from flopline.operations.code import Code
 
 P = ParamSpec("P")
@@ -71,7 +72,8 @@ class WorkerHandle:
         if not self._process or not self._process.alive:
             server = self.servers.get(self.workspace, self.job.threads)
             preload = [self.job.hardware.module, self.job.problem.module, *filter(None, [self.inspects_with])]
-            self._process = server.fork(preload, self.servers.vault, from_branch=bool(self.inspects_with))
+            child = server.fork(preload, from_branch=bool(self.inspects_with))
+            self._process = WorkerProcess(child, self.servers.vault)
             self._least_resident_bytes, self.needs_warm_up, self.has_compiled = 0, True, False
             cores.pin(self._process.pid, self.cpus)
             seconds = max(START_SECONDS, self.timeout)  # Importing a kernel may compile an extension.
@@ -114,25 +116,23 @@ class WorkerHandle:
 
 
 class WorkerPool:
-    """A worker for each candidate. On a CPU they are all kept on the same cores."""
+    """A worker for each candidate. On a CPU, those with as many threads are kept on the same cores."""
 
     def __init__(self, servers: Servers) -> None:
-        self._servers = servers
+        self.servers = servers
         self._handles: dict[Candidate, WorkerHandle] = {}
-        self._cpus: list[int] | None = None
 
     def of(self, candidate: Candidate) -> WorkerHandle:
         if candidate not in self._handles:
-            job, workspace = candidate.job, candidate.workspace
-            if self._cpus is None:
-                self._cpus = cores_for(job)
+            job, kernel = candidate.job, candidate.kernel
+            alike = (
+                handle.cpus
+                for handle in self._handles.values()
+                if (handle.job.hardware.kind, handle.job.threads) == (job.hardware.kind, job.threads)
+            )
+            cpus = next(alike, None) or cores_for(job)
             self._handles[candidate] = WorkerHandle(
-                self._servers,
-                job,
-                workspace,
-                candidate.kernel.code,
-                cpus=self._cpus,
-                kernel_digest=candidate.kernel.source,
+                self.servers, job, candidate.workspace, kernel.code, cpus=cpus, kernel_digest=kernel.source
             )
         return self._handles[candidate]
 
@@ -147,8 +147,6 @@ class WorkerPool:
         self._handles = kept
         for handle in self._handles.values():
             handle.needs_warm_up = True
-        if not self._handles:
-            self._cpus = None
 
     def close_all_but(self, kept: Sequence[WorkerHandle]) -> None:
         for handle in self._handles.values():

@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flopline.engine.job import Candidate, Python, Workspace
-from flopline.engine.processes.handles import Server
+from flopline.engine.processes.server import Server
 from flopline.engine.processes.vault import Vault
-from flopline.engine.worker import steps
+from flopline.engine.workspace import Python, Workspace
 from flopline.errors import BadInput
 
 THREAD_VARIABLES = (
@@ -62,8 +61,10 @@ def _key(workspace: Workspace, threads: int) -> ServerKey:
 
 
 class Servers:
+    are_out_of_reach = False  # This is set in a worker, which must start no workers of its own.
+
     def __init__(self) -> None:
-        if steps.is_worker_process:
+        if self.are_out_of_reach:
             raise BadInput(
                 "a module that a worker imports calls Flopline at its top level; "
                 'move that call under `if __name__ == "__main__":`'
@@ -80,10 +81,10 @@ class Servers:
         self._in_use[key].start()
         return self._in_use[key]
 
-    def restart(self, candidates: Iterable[Candidate]) -> None:
-        """End the servers of these candidates, so that their next workers come from new ones."""
-        for candidate in set(candidates):
-            if server := self._in_use.get(_key(candidate.workspace, candidate.job.threads)):
+    def restart(self, users: Iterable[tuple[Workspace, int]]) -> None:
+        """End the servers of these workspaces and thread counts, so that their next workers come from new ones."""
+        for workspace, threads in set(users):
+            if server := self._in_use.get(_key(workspace, threads)):
                 server.close()
 
     def release(self, *, keep_running: bool) -> None:

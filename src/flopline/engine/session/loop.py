@@ -1,17 +1,13 @@
 """The one measuring loop. Fresh workers take turns over the cases until every stopping rule is satisfied."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from flopline.engine.job import Candidate, Entry
 from flopline.engine.processes.pool import WorkerPool
-from flopline.engine.processes.servers import Servers
 from flopline.engine.rules.stopping import History, StoppingRule
 from flopline.engine.session.estimate import estimate_seconds
 from flopline.engine.session.journal import Journal, journal_key
@@ -71,21 +67,19 @@ class Group:
 
 
 def run_rounds(
-    groups: Sequence[Group], journal: Journal, servers: Servers, models: Path, watch: Watch, title: str
+    groups: Sequence[Group], journal: Journal, workers: WorkerPool, models: Path, watch: Watch, title: str
 ) -> None:
     """Measure whatever the journal lacks. The caller holds the devices."""
     left = {group: group.seconds_left(journal) for group in groups}
     machine_is_warm = False
     may_end_early = any(group.rule.paired for group in groups)
-    pools: dict[tuple[Candidate, ...], WorkerPool] = defaultdict(lambda: WorkerPool(servers))
-    with console.progress(title, sum(left.values()), may_end_early=may_end_early) as advance, _closing(pools):
+    with console.progress(title, sum(left.values()), may_end_early=may_end_early) as advance:
         for index, due in _rounds_due(groups, journal):
             if restarting := [one for group in due if group.rule.restarts_servers(index) for one in group.candidates]:
-                for pool in pools.values():
-                    pool.close_all_but([])
-                servers.restart(restarting)
-            for candidates, neighbours in groupby(due, key=lambda group: group.candidates):
-                this_round = Round(index, pools[candidates], models, machine_is_warm)
+                workers.close_all_but([])
+                workers.servers.restart((one.workspace, one.job.threads) for one in restarting)
+            for _, neighbours in groupby(due, key=lambda group: group.candidates):
+                this_round = Round(index, workers, models, machine_is_warm)
                 for group in neighbours:
                     earlier = {entry: journal.rounds(group.keys[entry]) for entry in due[group]}
                     measured = this_round.measure(earlier, paired=group.rule.paired)
@@ -93,17 +87,8 @@ def run_rounds(
                     journal.add_round({group.keys[entry]: found for entry, found in measured.items()})
                     before, left[group] = left[group], group.seconds_left(journal)
                     advance(before - left[group], f"round {index + 1}, {group.entries[0].case.name}")
-                pools[candidates].end_round()
+                workers.end_round()
                 machine_is_warm = True
-
-
-@contextmanager
-def _closing(pools: Mapping[Any, WorkerPool]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for pool in pools.values():
-            pool.close_all_but([])
 
 
 def _rounds_due(groups: Sequence[Group], journal: Journal) -> Iterator[tuple[int, dict[Group, list[Entry]]]]:

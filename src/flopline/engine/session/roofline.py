@@ -14,7 +14,7 @@ from flopline.results.fields import Roofline
 from flopline.results.record import memory_level
 from flopline.system import console, storage
 
-METHOD = 3  # Raise this when a change makes the stored ceilings invalid.
+METHOD = 4  # Raise this when a change makes the stored ceilings invalid.
 TIMEOUT_SECONDS = 300
 # If the hardware could do a case's work within this many empty calls, the case mostly measures call overhead.
 OVERHEAD_CALLS = 3

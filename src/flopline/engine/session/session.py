@@ -1,6 +1,7 @@
 """A session: the engine's one entrance. It holds the fork servers and the journal, and turns groups into results."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,11 @@ class CannotLoad(BadInput):
     def __init__(self, candidate: Candidate, reason: str) -> None:
         super().__init__(f"kernel {candidate.kernel.name} cannot be loaded: {reason}")
         self.candidate = candidate
+
+
+def _kernel_key(candidate: Candidate) -> Hashable:
+    """The settings that `tune` tries are candidates with one kernel, which needs to be loaded only once."""
+    return candidate.job.family, candidate.kernel, candidate.workspace
 
 
 class Session:
@@ -52,11 +58,15 @@ class Session:
             self.servers.get(candidate.workspace, candidate.job.threads)
         if not self._models:
             compiling.compile_models([entry for group in unfinished for entry in group.entries], self.servers)
-        self.require_options_taken(candidates)
-        hardware = [candidate.job.hardware for candidate in candidates]
-        with hold_devices(hardware):
-            warn_of_other_users(hardware)
-            run_rounds(unfinished, self.journal, self.servers, self._models or compiling.model_cache(), watch, title)
+        with self._workers_for(candidates) as workers:
+            warn_of_other_users(candidate.job.hardware for candidate in candidates)
+            for candidate in candidates:
+                # The worker that shows whether a kernel loads goes on to its first round, if that comes next.
+                goes_on = candidate in unfinished[0].candidates and not candidate.job.hardware.exclusive
+                self._load(candidate, workers.of(candidate), goes_on=goes_on)
+            self.require_options_taken(candidates)
+            run_rounds(unfinished, self.journal, workers, self._models or compiling.model_cache(), watch, title)
+            workers.close_all_but([])
             results = self._results(groups)
             if self._renew_ceilings(groups, results):
                 results = self._results(groups)
@@ -66,31 +76,19 @@ class Session:
 
     def changed_operators(self, changed: Sequence[tuple[Sequence[Entry], float]]) -> list[list[OperatorChange]]:
         """For each base and new entry with their ratio, name the operators whose time differs most."""
-        workers, models = WorkerPool(self.servers), self._models or compiling.model_cache()
-        try:
-            with hold_devices(entry.candidate.job.hardware for entries, _ in changed for entry in entries):
-                found = [(operators.profile_sides(workers, models, entries), ratio) for entries, ratio in changed]
-        finally:
-            workers.close_all_but([])
+        models = self._models or compiling.model_cache()
+        with self._workers_for([entry.candidate for entries, _ in changed for entry in entries]) as workers:
+            found = [(operators.profile_sides(workers, models, entries), ratio) for entries, ratio in changed]
         return [operators.operator_changes(sides[0], sides[1], ratio) if sides else [] for sides, ratio in found]
 
     def options_taken(self, candidate: Candidate) -> set[str]:
         """Name those of a candidate's options that its kernel has a keyword for. This imports the kernel."""
-        job, kernel, workspace = candidate.job, candidate.kernel, candidate.workspace
-        # The settings that `tune` tries are candidates with one kernel, which needs to be loaded only once.
-        key = (job.family, kernel, workspace)
-        if key not in self._keywords:
-            with hold_devices([job.hardware]), WorkerHandle(self.servers, job, workspace, kernel.code) as worker:
-                try:
-                    worker.start()
-                    self._keywords[key] = worker.keywords
-                except StepFailed as failure:
-                    if failure.measurement.status != "unsupported":
-                        raise CannotLoad(candidate, str(failure)) from None
-                    self._keywords[key] = None
-        keywords = self._keywords[key]
+        if _kernel_key(candidate) not in self._keywords:
+            with self._workers_for([candidate]) as workers:
+                self._load(candidate, workers.of(candidate))
+        options, keywords = candidate.job.options, self._keywords[_kernel_key(candidate)]
         # Any option may be meant for a kernel that cannot be loaded here.
-        return set(job.options) if keywords is None else job.options.keys() & keywords
+        return set(options) if keywords is None else options.keys() & keywords
 
     def require_options_taken(self, candidates: Sequence[Candidate]) -> None:
         """Refuse a kernel that cannot be imported, or an option that no kernel takes, before anything is measured."""
@@ -98,6 +96,29 @@ class Session:
         taken = {(candidate.job.family, option) for candidate in candidates for option in self.options_taken(candidate)}
         for family, option in sorted(given - taken):
             raise BadInput(f"{family}.options.{option}: none of the kernels has such a keyword")
+
+    @contextmanager
+    def _workers_for(self, candidates: Sequence[Candidate]) -> Iterator[WorkerPool]:
+        """Hold the candidates' devices, and end all the workers before letting go of them."""
+        workers = WorkerPool(self.servers)
+        with hold_devices(candidate.job.hardware for candidate in candidates):
+            try:
+                yield workers
+            finally:
+                workers.close_all_but([])
+
+    def _load(self, candidate: Candidate, worker: WorkerHandle, *, goes_on: bool = False) -> None:
+        """Have a worker import a kernel, and note its keywords unless they are known."""
+        if (key := _kernel_key(candidate)) not in self._keywords:
+            try:
+                worker.start()
+                self._keywords[key] = worker.keywords
+            except StepFailed as failure:
+                if failure.measurement.status != "unsupported":
+                    raise CannotLoad(candidate, str(failure)) from None
+                self._keywords[key] = None
+            if not goes_on:
+                worker.close()
 
     def _results(self, groups: Sequence[Group]) -> list[list[Result]]:
         ceilings: dict[Candidate, Ceilings | None] = {}

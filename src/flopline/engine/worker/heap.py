@@ -1,11 +1,17 @@
 """Preparing a fresh worker's heap for a kernel that allocates in its calls."""
 
+import ctypes
 import random
+from mmap import PAGESIZE
 
 BLOCKS = 96
 LEAST_POWER, MOST_POWER = 9, 17  # Sizes lie between these powers of two. Smaller ones would not come from the heap.
 ROOM_FACTOR = 20  # The heap gets free room of this many times the bytes of a case.
 MAX_ROOM_BYTES = 30 * 2**20  # A larger block would be mapped apart from the heap, and given back when it is freed.
+
+# Python's own allocations would clear the whole block, and NumPy's would ask for huge pages.
+_LIBC = ctypes.CDLL(None)
+_LIBC.malloc.argtypes, _LIBC.malloc.restype, _LIBC.free.argtypes = [ctypes.c_size_t], ctypes.c_void_p, [ctypes.c_void_p]
 
 
 def scatter() -> list[bytearray]:
@@ -21,8 +27,11 @@ def scatter() -> list[bytearray]:
 
 
 def make_room(case_bytes: int) -> None:
-    """Write to a large block and free it, so that its pages stay in the heap.
+    """Write to each page of a large block and free it, so that its pages stay in the heap.
 
     A young heap grows during a kernel's first dozens of calls, and the page faults make those several times as slow.
     """
-    bytearray(min(MAX_ROOM_BYTES, ROOM_FACTOR * case_bytes))
+    size = min(MAX_ROOM_BYTES, ROOM_FACTOR * case_bytes)
+    if block := _LIBC.malloc(size):
+        memoryview((ctypes.c_char * size).from_address(block)).cast("B")[::PAGESIZE] = bytes(-(-size // PAGESIZE))
+        _LIBC.free(block)

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flopline.devices.ceilings import Ceilings
-from flopline.engine.job import Job, Workspace
+from flopline.engine.job import Job
 from flopline.engine.measurement import Measurement, Profile, RoundSoFar, Verified, failed_measurement
 from flopline.engine.outcomes import Outcome, Posed
 from flopline.engine.processes.vault import DistantVault
 from flopline.engine.protocol import Turn
 from flopline.engine.worker import heap, own_tree
 from flopline.engine.worker.compiler import Compiler
+from flopline.engine.workspace import Workspace
 from flopline.errors import BadInput
 from flopline.operations.base import Case
 from flopline.operations.code import Code
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
 
 # Larger cases compute their truths anew, as sending them would take much of the time and all of the vault.
 MAX_SHARED_BYTES = 2**26
-
-is_worker_process = False
 
 
 @dataclass(frozen=True)
@@ -194,8 +193,6 @@ class Worker:
 
 def serve(connection: Connection) -> None:
     """Carry out steps until the connection closes."""
-    global is_worker_process
-    is_worker_process = True
     worker = Worker(connection)
     while True:
         try:

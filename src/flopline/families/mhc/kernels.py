@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,11 @@ def compiled(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
         function = torch.compile(post, fullgraph=True, dynamic=False, backend="neuron")
     else:
         # Compile in one thread, because a pool of compiler processes would still be starting during the timing.
-        function = torch.compile(post, fullgraph=True, dynamic=False, options={"compile_threads": 1})
+        options: dict[str, Any] = {"compile_threads": 1}
+        if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+            # Every compiler that can build torch's headers knows AVX. Trying that out would take half of the compiling.
+            options["cpp.vec_isa_ok"] = True
+        function = torch.compile(post, fullgraph=True, dynamic=False, options=options)
     call = partial(function, x_layer_out, h_post, x_res, torch.empty_like(x_res))
     call()
     return call

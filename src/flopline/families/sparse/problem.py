@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.fx.experimental.symbolic_shapes  # The first backward pass would otherwise import this in every worker.
 from scipy.sparse import coo_array, csr_array, issparse
 from torch import Tensor
 

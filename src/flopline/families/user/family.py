@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from flopline.devices import host
-from flopline.engine.job import Job, Workspace
+from flopline.engine.job import Job
 from flopline.engine.processes.handles import StepFailed
 from flopline.engine.processes.pool import WorkerHandle
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.session import Session
 from flopline.engine.worker.steps import Worker
+from flopline.engine.workspace import Workspace
 from flopline.errors import BadInput
 from flopline.families.user.cases import BASELINE, Counts, CustomCase, Declared, PlannedCase, Settings, declared_by
 from flopline.operations.base import MAX_CASES
