@@ -62,6 +62,7 @@ class Loop:
 def _features() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     return binding.get_host_cpu_features()
 
 
@@ -116,18 +117,27 @@ def _load(name: str, kind: str, offset: int) -> str:
     return f"{address}\n%{name} = load volatile {kind}, ptr %{name}.at, align 1"
 
 
+def native_types() -> list[str]:
+    """Name the types for which `multiply_add` has a loop on this CPU."""
+    return ["float32", "float64", *(["bfloat16"] if _features().get("avx512bf16") else [])]
+
+
 @cache
 def multiply_add(dtype: str, bits: int) -> Loop:
     """Build a peak-FLOP/s loop: each step reads two vectors and adds their product to twelve sums, as a GEMM does."""
-    scalar, width = {"float32": ("float", 32), "float64": ("double", 64)}[dtype]
+    scalar, width = ("double", 64) if dtype == "float64" else ("float", 32)
     lanes = bits // width
-    kind, intrinsic = f"<{lanes} x {scalar}>", f"@llvm.fmuladd.v{lanes}f{width}"
+    kind = f"<{lanes} x {scalar}>"
+    function, products = f"@llvm.fmuladd.v{lanes}f{width}", lanes
+    declaration = f"declare {kind} {function}({kind}, {kind}, {kind})"
+    if dtype == "bfloat16":
+        # This instruction reads each lane as two bfloat16 values, and adds both products to that lane's sum.
+        function, products, declaration = 'asm "vdpbf16ps $2, $1, $0", "=v,v,v,0"', 2 * lanes, ""
     # The starting values differ, or the compiler would merge the twelve sums into one.
     starts = ["<" + ", ".join([f"{scalar} {i}.0"] * lanes) + ">" for i in range(CHAINS)]
     body = [_load("a", kind, 0), _load("b", kind, bits // 8)]
-    body += [f"%n{i} = call {kind} {intrinsic}({kind} %a, {kind} %b, {kind} %v{i})" for i in range(CHAINS)]
-    declaration = f"declare {kind} {intrinsic}({kind}, {kind}, {kind})"
-    return _build(kind, starts, body, bits // 4, 2 * lanes * CHAINS, declaration)
+    body += [f"%n{i} = call {kind} {function}({kind} %a, {kind} %b, {kind} %v{i})" for i in range(CHAINS)]
+    return _build(kind, starts, body, bits // 4, 2 * products * CHAINS, declaration)
 
 
 @cache

@@ -68,7 +68,8 @@ def measure(threads: int, cache_bytes: int) -> Ceilings:
     rates, limits = dict(found.flops_per_second), dict(found.hard_limits)
     for narrow in ("float16", "bfloat16"):
         # Any CPU can widen the operands to float32. One with 16-bit instructions may be faster, by an unknown factor.
-        rates[narrow] = max(rates["float32"], _library_rate(narrow) if loops.has_16_bit_arithmetic() else 0.0)
+        library = _library_rate(narrow) if loops.has_16_bit_arithmetic() else 0.0
+        rates[narrow] = max(rates["float32"], rates.get(narrow, 0.0), library)
     rates["float8"] = max(rates.values())
     rates["int8"] = max(rates["float32"], _library_rate("int8"))
     for narrow, factor in _most_over_float32().items():
@@ -96,7 +97,7 @@ def _one_pass(pinned: PinnedThreads, addresses: list[int], sizes: list[int]) -> 
         return pinned.threads * repeats / spans[0], pinned.threads * repeats / spans[1]
 
     rates, limits = {}, {}
-    for dtype in ("float32", "float64"):
+    for dtype in loops.native_types():
         loop = loops.multiply_add(dtype, loops.vector_bits())
         flops = SMALLEST_SET // loop.stride_bytes * loop.flops_per_step
         tries = [passes_per_second(loop, SMALLEST_SET, 16e9) for _ in range(PASSES // 2)]
