@@ -17,12 +17,12 @@ from flopline.cli.main import main
 from flopline.devices import host
 from flopline.devices.cpu.runtime import Runtime
 from flopline.engine.job import Candidate, Entry, Job
-from flopline.engine.workspace import Workspace
 from flopline.engine.measurement import Measurement, failed_measurement
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.build_result import build_result
 from flopline.engine.session.turns import long_turns
 from flopline.engine.worker.trial import Trial
+from flopline.engine.workspace import Workspace
 from flopline.families import built_in as families
 from flopline.families.sparse.datasets import smtx
 from flopline.operations.base import select_cases

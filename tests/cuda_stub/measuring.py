@@ -6,9 +6,9 @@ from support import cases_of, measure_here, problem_of
 
 from flopline.api.request import Request
 from flopline.engine.job import Candidate, Entry, Job
-from flopline.engine.workspace import Workspace
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.build_result import build_result
+from flopline.engine.workspace import Workspace
 from flopline.operations.code import Code
 from flopline.operations.family import Kernel
 

@@ -1,4 +1,4 @@
-"""What a newcomer's machine may have: an old driver, a card that others use, or one that admits a single process."""
+"""A newcomer's first commands, on a machine that may have an old driver, no compiler, or a card that others use."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, random_mask, write_matrix
 
 from flopline.devices import census
 
@@ -22,6 +22,19 @@ def only_the_smallest(a, b):
     if len(a) > 8:
         raise Unsupported("too large")
     return a @ b
+"""
+SWITCHES = """
+import torch
+
+def tells_of_cudnn(a, b):
+    def call():
+        return a @ b
+    call.info = {"tf32": torch.backends.cudnn.allow_tf32}
+    return call
+
+def with_the_newer_switch(a, b):
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    return (a.double() @ b.double()).float()
 """
 
 
@@ -45,6 +58,34 @@ def test_an_old_driver_stops_the_run_with_both_remedies(flopline, monkeypatch, o
 def test_a_hidden_gpu_is_blamed_on_the_variable(flopline, monkeypatch, own_cache):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     flopline("run", "family=gemm", "gemm.cases=8x8x8").refused("CUDA_VISIBLE_DEVICES=''", "device=cpu")
+
+
+def test_triton_without_a_c_compiler_names_the_package(flopline, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    monkeypatch.delenv("CC", raising=False)
+    [result] = flopline.run("mhc", "mhc.cases=1x4x128", "kernels=fused", *ON_THE_CARD).json
+    assert result["status"] == "unsupported" and "install gcc" in result["reason"], result["reason"]
+
+
+def test_float32_turns_off_cudnns_tf32(flopline):
+    Path("switches.py").write_text(SWITCHES)
+    settings = ["gemm.cases=8x8x8", "dtype=[float32,tf32]", "kernels=switches.tells_of_cudnn"]
+    assert [one["info"]["tf32"] for one in flopline.run("gemm", *settings, *ON_THE_CARD).json] == [False, True]
+
+
+def test_a_right_kernel_that_uses_the_newer_switch_gets_its_time(flopline):
+    Path("switches.py").write_text(SWITCHES)
+    settings = ["gemm.cases=8x8x8", "dtype=float32", "kernels=switches.with_the_newer_switch"]
+    [result] = flopline.run("gemm", *settings, *ON_THE_CARD).json
+    assert result["status"] == "ok", result["reason"]
+
+
+def test_a_wait_inside_a_sparse_operator_is_the_reason_for_the_stream(flopline):
+    file = write_matrix(Path("a.smtx"), random_mask(24, 40))
+    settings = [f"sparse.matrices={file}", "sparse.n=5", "sparse.ops=spmm", "sparse.backward=true", "kernels=torch_coo"]
+    [result] = flopline.run("sparse", *settings, *ON_THE_CARD).json
+    assert "the call waits for the GPU" in result["details"]["launch_reason"]
 
 
 def test_the_pinned_triton_is_the_one_that_this_torch_requires():

@@ -18,7 +18,8 @@ from flopline.devices.base import OUTSIDE_OPERATORS, OperatorTime, is_operator
 
 PYTHON_NOISE_BYTES = 2**14  # Any call makes a few Python objects, which are not worth reporting.
 RESIDENT_NOISE_BYTES = 2**21  # Linux counts resident pages in batches, and threads' stacks add some.
-EVENT_BYTES = 1024  # The profiler itself keeps about half of this for each event.
+# The profiler keeps about 500 bytes for each event, which raises the resident size too. Twice that is allowed for.
+EVENT_BYTES = 1024
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from flopline.checks.outputs import arrays_of, tensors_in
 from flopline.errors import BadInput
 from flopline.families.user import reference
 from flopline.families.user.cases import Counts, CustomCase, Declared, declared_by
-from flopline.families.user.problem import Problem, ProblemMaker
+from flopline.families.user.makers import ProblemMaker
+from flopline.families.user.problem import Problem
 from flopline.operations import pickling
 
 # The check holds the operands and the outputs in float64, for two sets of values, and their differences.

@@ -26,7 +26,7 @@ from flopline.sources import Sources, docstrings
 from flopline.system import console
 
 # Only workers import these modules, because they need torch.
-PROBLEM, COUNTING, KERNELBENCH = (f"{__package__}.{name}" for name in ("problem", "counting", "kernelbench"))
+MAKERS, COUNTING, KERNELBENCH = (f"{__package__}.{name}" for name in ("makers", "counting", "kernelbench"))
 
 
 def names_an_operation(text: str) -> bool:
@@ -41,7 +41,7 @@ def default_name(path: str) -> str:
 
 def reference_of(operation: Kernel) -> Kernel:
     """Make a kernel of the reference of an operation, which is loaded wherever that kernel is."""
-    return Kernel(BASELINE, Code(f"{PROBLEM}.reference_kernel_of", (operation.code,)), operation.source)
+    return Kernel(BASELINE, Code(f"{MAKERS}.reference_kernel_of", (operation.code,)), operation.source)
 
 
 class CustomFamily(Family):
@@ -73,7 +73,7 @@ class CustomFamily(Family):
             return reference_of(replace(self.passed, source=sources.revision.commit))
         if name == BASELINE:
             # Its source is the operation's, which the job depends on already.
-            return Kernel(name, Code(f"{PROBLEM}.reference_kernel"), source="")
+            return Kernel(name, Code(f"{MAKERS}.reference_kernel"), source="")
         if not name.endswith(".py"):
             return super().find_kernel(name, sources)
         if not self.path.endswith(".py"):
@@ -102,7 +102,7 @@ class CustomFamily(Family):
     def _find(self, sources: Sources) -> tuple[Code, str]:
         """Return the code that makes the operation's problems, and a digest of the user's part in it."""
         if self.passed:
-            return Code(f"{PROBLEM}.problem_maker", (self.passed.code,)), self.passed.source
+            return Code(f"{MAKERS}.problem_maker", (self.passed.code,)), self.passed.source
         problem = f"unknown operation '{self.path}'"
         if not names_an_operation(self.path):
             raise BadInput(f"{self.name}.operation: {problem}; write module.name, or the path of a KernelBench problem")
@@ -112,7 +112,7 @@ class CustomFamily(Family):
             return code, sources.file_digest(self._problem_file)
         sources.require(self.path, problem)
         operation = Code(self.path)
-        return Code(f"{PROBLEM}.problem_maker", (operation, self.path)), sources.digest([operation.module])
+        return Code(f"{MAKERS}.problem_maker", (operation, self.path)), sources.digest([operation.module])
 
     def _inspect(self, problem: Code, settings: Settings, context: Context) -> tuple[Code, Declared, list[PlannedCase]]:
         """Have a worker on the CPU load the operation and count each case, as this process imports no torch."""
@@ -130,7 +130,7 @@ class CustomFamily(Family):
                 # which might load a library there. If no copy can be made, they import it after all.
                 with suppress(StepFailed):
                     copy = Code(pickled=worker.call(Worker.evaluate, Code(f"{COUNTING}.detached")))
-                    problem = Code(f"{PROBLEM}.problem_maker", (copy,))
+                    problem = Code(f"{MAKERS}.problem_maker", (copy,))
         return problem, declared, planned
 
 

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from flopline.errors import BadInput
 from flopline.families.user.cases import CustomCase
+from flopline.families.user.makers import ProblemMaker
 from flopline.families.user.operation import Operation
-from flopline.families.user.problem import Problem, ProblemMaker
+from flopline.families.user.problem import Problem
 from flopline.families.user.values import seeded
 from flopline.system import storage
 

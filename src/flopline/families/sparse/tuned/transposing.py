@@ -15,7 +15,9 @@ from flopline.kernel_tools.openmp import inlined, portion
 
 SIDE = 8  # The kernel transposes squares of at least this side, so there must be as many tokens and features.
 LARGE_SIDE = 16
-CONFLICT_FEATURES = 1024  # Rows of a multiple of this many share one set of the L1 cache, which holds fewer than 16.
+# If a row's length is a multiple of this, all rows fall into one set of the L1 cache. A set holds fewer lines than a
+# large square has rows, so the small square is used then.
+CONFLICT_FEATURES = 1024
 CHUNK = 64  # A task takes this many features of one block, which fit the L1 cache.
 ELEMENTS_PER_THREAD = 2**14  # With less work than this, waking another thread costs more than it saves.
 
