@@ -125,6 +125,7 @@ def test_backward_true_times_and_counts_both_passes():
     assert api.run(product.replace(flops=lambda: 10), backward=True, **settings)[0].flops == 30
 
 
+@pytest.mark.slow
 def test_by_default_only_the_forward_pass_is_timed():
     trained = api.Operation(lambda: [torch.randn(4, 4, requires_grad=True) for _ in "ab"], lambda a, b: a @ b)
     [result] = api.run(trained, counts_backward_passes, **{**QUICK, "protocol": {"calls": 50, "warmup_calls": 0}})

@@ -27,6 +27,7 @@ def test_a_sound_installation_passes_and_leaves_one_file(flopline):
     assert report["versions"]["torch"] and {one["family"] for one in report["results"]} >= set(checks.SMALL_CASES)
 
 
+@pytest.mark.slow
 def test_a_fault_that_is_not_caught_fails_after_the_file_is_written(flopline, monkeypatch):
     monkeypatch.setattr(command, "run_checks", checks.faulty_kernels)
     monkeypatch.setattr(checks, "FAULTY", ["short_delay"])

@@ -1,13 +1,16 @@
 """Ceilings, each result's place under them, and the search for the highest rate."""
 
+import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import cases_of, result, result_from
 
 from flopline.devices import host
 from flopline.devices.ceilings import Ceilings
+from flopline.devices.cpu import peaks
 from flopline.engine.job import Job
 from flopline.engine.protocol import Protocol
 from flopline.engine.session.plausibility import implausible
@@ -50,6 +53,21 @@ def test_every_type_has_a_plausibility_limit(dtype):
     [case] = cases_of("gemm", cases="4096x4096x4096")
     assert "measured peak" in implausible(job, case, dtype, case.flops / 1e12, CEILINGS)
     assert not implausible(job, case, dtype, case.flops / 1e11, CEILINGS)
+
+
+def test_a_librarys_slow_first_calls_do_not_lower_its_ceiling(monkeypatch):
+    """Threads that have just started share a core, so their first products take a time slice each."""
+    now, calls = 0.0, itertools.count()
+
+    def timed(call, number):
+        nonlocal now
+        seconds = 0.012 if next(calls) < 4 else 2 * len(call.args[0]) ** 3 / 700e9
+        now += seconds
+        return seconds
+
+    monkeypatch.setattr(peaks, "time", SimpleNamespace(perf_counter=lambda: now))
+    monkeypatch.setattr(peaks, "timeit", SimpleNamespace(timeit=timed))
+    assert peaks._library_rate("bfloat16") == pytest.approx(700e9)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -81,6 +82,32 @@ def test_one_fork_server_serves_a_users_operation(flopline):
     servers.close_idle_servers()
     api.run(double, **QUICK)
     assert sum("fork_server" in " ".join(child.cmdline()) for child in psutil.Process().children()) == 1
+
+
+NOTES_ITS_IMPORT = """
+with open("imports", "a") as log:
+    print("once", file=log)
+
+def product(a, b):
+    return a @ b
+"""
+
+
+def test_no_worker_is_started_only_to_see_whether_a_kernel_loads(flopline):
+    Path("noting.py").write_text(NOTES_ITS_IMPORT)
+    [result] = flopline.run("gemm", "cases=4x4x4", "kernels=noting.product", "protocol.rounds=2").json
+    assert result["status"] == "ok" and len(noted("imports")) == 2
+
+
+def notes_sympy(x):
+    note("has sympy", "sympy" in sys.modules)
+    return 2 * x
+
+
+def test_judging_an_output_imports_no_sympy(flopline):
+    """Many of torch's helpers import it, which takes a worker longer than all of its checks."""
+    servers.close_idle_servers()
+    assert api.run(double, notes_sympy, **QUICK)[0].status == "ok" and set(noted("has sympy")) == {"False"}
 
 
 def notes_its_graphs(graph, inputs):

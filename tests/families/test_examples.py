@@ -26,6 +26,7 @@ def test_every_example_is_listed_here():
     assert {file.stem for file in (REPOSITORY / "examples").glob("*.py")} == {*RIGHT_KERNELS, "pruned_resnet"}
 
 
+@pytest.mark.slow
 def test_the_pruned_model_is_checked_against_its_dense_self(monkeypatch):
     monkeypatch.syspath_prepend(REPOSITORY)
     from examples import pruned_resnet as example

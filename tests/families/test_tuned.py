@@ -128,6 +128,7 @@ def test_other_types(dtype, shape):
         assert_gradients(a, b, threads=2)
 
 
+@pytest.mark.slow
 @given(sides, sides, densities, seeds, st.integers(0, 40), st.integers(1, 5), st.integers(1, 3), st.integers(1, 3))
 def test_any_tiling_gives_the_product_and_the_gradients(
     with_widest_panels, m, k, density, seed, piece_rows, parts, rows, columns

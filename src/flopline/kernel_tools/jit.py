@@ -12,7 +12,7 @@ from typing import Any
 import numba
 from numba.core import caching, ccallback, compiler, serialize
 
-from flopline.system import storage
+from flopline.system import collector, storage
 
 
 def compiled(*, parallel: bool = False) -> Callable[[Callable[..., Any]], Any]:
@@ -30,7 +30,8 @@ def callback(function: Callable[[int], None], origin: Callable[..., Any]) -> Any
     """Compile a C function of one address. Its name must tell it from every other that wraps `origin`."""
     code: Any = ccallback.CFunc(function, ((numba.int64,), numba.void), locals={}, options={"error_model": "numpy"})
     code._cache = _Cache(origin, function.__qualname__)
-    code.compile()
+    with collector.paused():  # The compiler makes millions of objects, which the collector would scan again and again.
+        code.compile()
     return code
 
 
