@@ -47,6 +47,9 @@ def settle(project, environment):
 
 
 def tests(project, environment):
+    if not (project / "src/flopline/pytest_plugin").exists():
+        # The installed package names this plugin to pytest, whichever revision's source is on the path.
+        environment = {**environment, "PYTEST_ADDOPTS": "-p no:flopline"}
     return {"pytest": run(["pytest", "-n", "2", "--dist", "loadfile"], project, environment).seconds}
 
 
