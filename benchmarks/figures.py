@@ -3,7 +3,7 @@
     pip install expecttest onnxruntime onnxscript openvino && pip install --no-deps liger-kernel
     python benchmarks/figures.py FOLDER --dlmc DLMC --kernelbench KERNELBENCH --release REVISION [NAME ...]
 
-It takes about three hours on two cores, and goes on from what the folder holds. DLMC is the collection or a part of it,
+It takes about four hours on two cores, and goes on from what the folder holds. DLMC is the collection or a part of it,
 KERNELBENCH a clone of that repository, and REVISION the release to compare with.
 """
 
@@ -21,7 +21,7 @@ COMMANDS = {
     "verdicts": "calibrate.py judge {folder}/runs",
     "drift": "drift_models.py {folder}/runs/threads-1 {folder}/runs/threads-2",
     "pytest gate": "pytest_gate.py",
-    "checker": "checker.py --machine quiet",
+    "checker": "checker.py --threads 1 --machine quiet",
     "operator database": "operator_database.py",
     "real kernels": "real_kernels.py liger decoder",
     "spinning": "real_kernels.py spinning",
@@ -37,7 +37,8 @@ COMMANDS = {
     "small server": "workloads.py server --rounds 1 --width 256",
     "real pass": "workloads.py total",
     "scale": "scale.py growth listing --against {release}",
-    "api": "against_revision.py {release} api --repeats 1",
+    "own cost": "against_revision.py {release} api pipeline",
+    "settling": "against_revision.py {release} settle --repeats 1",
     "pipeline": "overhead.py pipeline",
     "report": "answers.py report",
 }
