@@ -32,7 +32,7 @@ COMMANDS = {
     "products": "tuned_kernels.py {dlmc} spmm spmv --against {release}",
     "models": "tuned_kernels.py {dlmc} resnet bert --against {release}",
     "other kernels": "tuned_kernels.py {dlmc} preparing spgemm mhc peak --threads 1 --against {release}",
-    "tune": "tune.py --repeats 4",
+    "tune": "tune.py --repeats 8",
     "server": "workloads.py server --rounds 1",
     "small server": "workloads.py server --rounds 1 --width 256",
     "real pass": "workloads.py total",
