@@ -3,7 +3,7 @@
     pip install expecttest onnxruntime onnxscript openvino && pip install --no-deps liger-kernel
     python benchmarks/figures.py FOLDER --dlmc DLMC --kernelbench KERNELBENCH --release REVISION [NAME ...]
 
-It takes about four hours on two cores, and goes on from what the folder holds. DLMC is the collection or a part of it,
+It takes several hours on two cores, and goes on from what the folder holds. DLMC is the collection or a part of it,
 KERNELBENCH a clone of that repository, and REVISION the release to compare with.
 """
 

@@ -25,7 +25,11 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 
 def _start_server(overrides: Sequence[str]) -> None:
-    """Guess the thread count, so that torch is imported while Hydra composes the settings. A launcher needs none."""
+    """Start a fork server for the likely thread count, so that it imports torch while the settings are composed.
+
+    A run through a Hydra launcher measures in other processes, so it gets no server. The overrides are read as plain
+    text here, because parsing them would import Hydra and delay the start.
+    """
     from flopline.api.head_start import start_server
 
     if not any(override.lstrip("+").startswith("hydra") for override in overrides):

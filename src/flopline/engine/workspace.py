@@ -17,7 +17,7 @@ class Python:
 
 @dataclass(frozen=True)
 class Workspace:
-    """The sides of `ab` may differ in any of this."""
+    """The folders, interpreter and variables that a worker runs with. Each side of `ab` may have its own."""
 
     folders: tuple[str, ...] = ()  # The user's modules are imported from these.
     python: Python | None = None  # None stands for this process's interpreter.

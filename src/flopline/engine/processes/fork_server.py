@@ -88,7 +88,7 @@ def _fork(request: StartWorker, own: Connection) -> int:
         if request.is_branch:
             main(descriptor)
         gc.enable()
-        Servers.are_out_of_reach = True
+        Servers.is_worker_process = True
         steps.serve(Connection(descriptor))
     finally:
         os._exit(0)

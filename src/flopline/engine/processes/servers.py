@@ -61,10 +61,10 @@ def _key(workspace: Workspace, threads: int) -> ServerKey:
 
 
 class Servers:
-    are_out_of_reach = False  # This is set in a worker, which must start no workers of its own.
+    is_worker_process = False  # A worker sets this, because it must start no workers of its own.
 
     def __init__(self) -> None:
-        if self.are_out_of_reach:
+        if self.is_worker_process:
             raise BadInput(
                 "a module that a worker imports calls Flopline at its top level; "
                 'move that call under `if __name__ == "__main__":`'

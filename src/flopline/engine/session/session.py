@@ -29,7 +29,7 @@ class CannotLoad(BadInput):
 
 
 def _kernel_key(candidate: Candidate) -> Hashable:
-    """The settings that `tune` tries are candidates with one kernel, which needs to be loaded only once."""
+    """Identify a kernel without its options, so that all the settings that `tune` tries share one load of it."""
     return candidate.job.family, candidate.kernel, candidate.workspace
 
 
@@ -61,7 +61,8 @@ class Session:
         with self._workers_for(candidates) as workers:
             warn_of_other_users(candidate.job.hardware for candidate in candidates)
             for candidate in candidates:
-                # The worker that shows whether a kernel loads goes on to its first round, if that comes next.
+                # Every kernel is imported before any is measured. The first group's workers are kept for its first
+                # round, unless the device admits only one process.
                 goes_on = candidate in unfinished[0].candidates and not candidate.job.hardware.exclusive
                 self._load(candidate, workers.of(candidate), goes_on=goes_on)
             self.require_options_taken(candidates)

@@ -9,7 +9,7 @@ LEAST_POWER, MOST_POWER = 9, 17  # Sizes lie between these powers of two. Smalle
 ROOM_FACTOR = 20  # The heap gets free room of this many times the bytes of a case.
 MAX_ROOM_BYTES = 30 * 2**20  # A larger block would be mapped apart from the heap, and given back when it is freed.
 
-# Python's own allocations would clear the whole block, and NumPy's would ask for huge pages.
+# `make_room` calls malloc itself, since a bytearray would clear its whole block, and NumPy would ask for huge pages.
 _LIBC = ctypes.CDLL(None)
 _LIBC.malloc.argtypes, _LIBC.malloc.restype, _LIBC.free.argtypes = [ctypes.c_size_t], ctypes.c_void_p, [ctypes.c_void_p]
 

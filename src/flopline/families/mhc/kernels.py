@@ -35,7 +35,8 @@ def compiled(x_layer_out: Tensor, h_post: Tensor, x_res: Tensor) -> Call:
         # Compile in one thread, because a pool of compiler processes would still be starting during the timing.
         options: dict[str, Any] = {"compile_threads": 1}
         if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-            # Every compiler that can build torch's headers knows AVX. Trying that out would take half of the compiling.
+            # Skip Inductor's test builds for AVX, which take half of the compile time. Every compiler that can build
+            # torch's headers supports AVX.
             options["cpp.vec_isa_ok"] = True
         function = torch.compile(post, fullgraph=True, dynamic=False, options=options)
     call = partial(function, x_layer_out, h_post, x_res, torch.empty_like(x_res))
